@@ -1,0 +1,3 @@
+from mcpguard.cli import main
+
+main()

@@ -1,0 +1,55 @@
+"""The `mcpguard` command. Each subcommand is imported only when it runs."""
+
+import importlib
+
+import click
+
+from mcpguard import __version__
+from mcpguard.errors import GuardError
+
+# The summaries live here so that --help imports none of the modules.
+_COMMANDS = {
+    "run": ("run", "Guard a server: put this in front of its command."),
+    "inspect": ("inspect", "List what a server offers, with verdicts and findings."),
+    "call": ("call", "Make one guarded tool call from the shell."),
+    "serve": ("serve", "Offer a guarded stdio server over HTTP."),
+    "doctor": ("doctor", "Prove which sandbox walls this machine can build."),
+    "wrap": ("wrap", "Put the guard into your hosts' configs."),
+    "unwrap": ("wrap", "Take the guard out of your hosts' configs."),
+    "approve": ("consent", "Decide calls that wait for your consent."),
+    "revoke": ("consent", "Take consent back."),
+    "pins": ("pins", "Review changed tools and update pinned packages."),
+    "policy": ("policy", "Check, test, explain and distribute policies."),
+    "log": ("log", "Search, verify and report on recorded sessions."),
+}
+
+
+class _LazyCommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name][0]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+
+@click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="mcpguard")
+def cli() -> None:
+    """Run MCP servers in a sandbox, under a policy, on the record."""
+
+
+def main() -> None:
+    try:
+        cli(prog_name="mcpguard")
+    except GuardError as error:
+        from mcpguard.notices import tell_user
+
+        tell_user(str(error))
+        raise SystemExit(error.exit_status) from None

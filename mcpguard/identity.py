@@ -1,0 +1,25 @@
+"""Which server this is. Its home and pins hang on `key`; an organisation's rules on the rest."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    """`--name`, or a default taken from the source. The user chooses it, so it proves nothing."""
+    kind: Literal["npm", "pypi", "program", "url"]
+    source: str
+    """The package's name, the absolute path of the program or its script, or the URL."""
+    version: str | None = None
+    """The installed version of a package, once known."""
+    command: tuple[str, ...] = ()
+    """The command as the user gave it."""
+
+    @property
+    def key(self) -> str:
+        """Safe as a file name, and the same whatever the version and the other arguments."""
+        digest = hashlib.sha256(repr((self.name, self.kind, self.source)).encode()).hexdigest()
+        return f"{re.sub(r'[^A-Za-z0-9_-]+', '-', self.name).strip('-')[:48] or 'server'}-{digest[:16]}"
