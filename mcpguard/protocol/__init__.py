@@ -1,0 +1,1 @@
+"""Framing, strict JSON, message kinds and what differs between revisions. Knows no policy."""

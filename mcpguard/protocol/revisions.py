@@ -1,0 +1,49 @@
+"""What differs between the `initialize` revisions (legacy) and the stateless one (modern)."""
+
+from mcpguard.protocol.messages import member
+from mcpguard.protocol.wire import Object
+
+LATEST_LEGACY = "2025-11-25"
+MODERN = "2026-07-28"
+
+VERSION = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
+RELATED_TASK = "io.modelcontextprotocol/related-task"
+
+RESULT_TYPES = ("complete", "input_required", "task")
+
+_BEFORE_ELICITATION = ("2024-11-05", "2025-03-26")
+
+
+def stateless_capabilities(params: Object) -> Object | None:
+    """The client's capabilities if this is a modern request, which carries its own."""
+    meta = params.get("_meta")
+    return member(meta, CAPABILITIES) if type(meta) is dict and VERSION in meta else None
+
+
+def handshake_capabilities(params: Object) -> Object:
+    """The client's capabilities in `initialize`, as far as its revision has them."""
+    capabilities = dict(member(params, "capabilities"))
+    if params.get("protocolVersion") in _BEFORE_ELICITATION:
+        capabilities.pop("elicitation", None)
+    return capabilities
+
+
+def shows_forms(capabilities: Object) -> bool:
+    modes = capabilities.get("elicitation")
+    return type(modes) is dict and ("form" in modes or "url" not in modes)
+
+
+def features(capabilities: Object) -> str:
+    """Names what a client can do, since servers list different tools for different clients."""
+    found = {name for name in ("sampling", "elicitation", "roots", "tasks") if name in capabilities}
+    for name in ("sampling", "elicitation", "extensions", "experimental"):
+        found.update(f"{name}.{part}" for part in member(capabilities, name) if part != "form")
+    return " ".join(sorted(found))
+
+
+def text_result(text: str, *, modern: bool, is_error: bool = True) -> Object:
+    """A tool result for the model to read."""
+    result = {"content": [{"type": "text", "text": text}], "isError": is_error}
+    return {**result, "resultType": "complete"} if modern else result

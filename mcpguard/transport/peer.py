@@ -1,0 +1,79 @@
+"""The two ends of a relay, whatever carries their messages."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from mcpguard.protocol.wire import Json, Object
+
+
+class Inbox(Protocol):
+    """The guard, as one peer sees it."""
+
+    @property
+    def limit(self) -> int:
+        """The largest message, in bytes."""
+
+    def message(self, line: bytes) -> None:
+        """One message or batch. An answer may come through `Peer.send` before this returns."""
+
+    def oversized(self, head: bytes, tail: bytes) -> None:
+        """The two ends of a message that was past `limit`."""
+
+    async def ready(self) -> None:
+        """Waits while the other peer is behind."""
+
+
+class Peer(ABC):
+    @abstractmethod
+    def send(self, line: bytes, message: Json) -> None:
+        """Takes checked, canonical bytes without a newline, and their value. Never blocks."""
+
+    @abstractmethod
+    async def run(self, inbox: Inbox) -> None:
+        """Delivers what this peer sends, until it has ended."""
+
+    async def drained(self) -> None:  # noqa: B027 - a peer without a backlog need not override it
+        """Returns when little is waiting to be sent."""
+
+    async def flush(self) -> None:  # noqa: B027
+        """Returns when nothing is waiting to be sent."""
+
+
+class Observer(Protocol):
+    """Takes what a server shows besides messages."""
+
+    def stderr(self, line: str) -> None: ...
+
+    def sandbox(self, event: Object) -> None: ...
+
+
+class ServerPeer(Peer):
+    """The defaults fit a server that runs somewhere else."""
+
+    given: Mapping[str, str] = {}
+    """Variables or headers that the server was handed. The redactor removes the secret ones."""
+    on_given: Callable[[Mapping[str, str]], None] | None = None
+    """Set by the relay. Call it with credentials obtained later, before they are first sent."""
+    walls: Mapping[str, Json] = {}
+    summary = ""
+    """The line that tells the user what this server may do."""
+    confined = False
+    home: str | None = None
+    """What `~` means to the server, if known."""
+
+    def resolve(self, path: str) -> str | None:
+        """`path` with its symlinks resolved as the server would, or None if that cannot be told."""
+        return os.path.normpath(path)
+
+    async def observe(self, observer: Observer) -> None:
+        """Reports the server's stderr and its sandbox's events, until both have ended."""
+
+    def explain(self, stderr_tail: str, status: int) -> str | None:
+        """The likely cause of a death at start."""
+        return None
+
+    async def stop(self, *, hurry: bool = False) -> int:
+        """Ends the server and returns its exit status. With `hurry`, it gets no time to finish by itself."""
+        return 0
