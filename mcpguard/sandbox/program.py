@@ -1,0 +1,21 @@
+"""A server's command, resolved: what to execute, and what it needs in order to run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from mcpguard.identity import Identity
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: tuple[str, ...]
+    """Ready to execute: the first item is absolute, and shims are resolved."""
+    identity: Identity
+    read: tuple[str, ...] = ()
+    """Its runtime: files and folders, read-only. A path may be or cross a symlink; its target is then listed too."""
+    write: tuple[str, ...] = ()
+    """Folders where it keeps data beside its code."""
+    path: tuple[str, ...] = ()
+    """Folders to put first on its PATH."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Settings that it needs."""
