@@ -1,0 +1,58 @@
+"""An append-only file that keeps room on the disk for its last words."""
+
+import ctypes
+import errno
+import fcntl
+import os
+from pathlib import Path
+
+RESERVE = 16 * 1024
+"""Bytes held back for the `end` record and the seal."""
+
+_STRIDE = 64 * 1024  # one fallocate(2) for about a hundred records; also the most that a killed guard wastes
+_KEEP_SIZE = 1
+
+# os.posix_fallocate would lengthen the file, and readers would meet zeros. Only Linux has this one.
+_fallocate = getattr(ctypes.CDLL(None, use_errno=True), "fallocate64", None)
+
+
+class LogFile:
+    """Locked while open, which is how readers tell a live session from a crashed one."""
+
+    def __init__(self, path: Path) -> None:
+        self.size = 0
+        self._allocated = 0
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+
+    def append(self, line: bytes, *, use_reserve: bool) -> None:
+        """Write the whole line or, raising OSError, none of it."""
+        end = self.size + len(line)
+        if end + RESERVE > self._allocated and not use_reserve:
+            self._allocate(end + RESERVE)
+        try:
+            written = os.write(self._descriptor, line)
+            while written < len(line):
+                written += os.write(self._descriptor, line[written:])
+        except OSError:
+            os.ftruncate(self._descriptor, self.size)
+            raise
+        self.size = end
+
+    def close(self) -> None:
+        try:
+            os.ftruncate(self._descriptor, self.size)  # gives back what was allocated ahead
+            os.fsync(self._descriptor)
+        finally:
+            os.close(self._descriptor)
+
+    def _allocate(self, needed: int) -> None:
+        length = needed + _STRIDE - self._allocated
+        if _fallocate and _fallocate(
+            self._descriptor, _KEEP_SIZE, ctypes.c_int64(self._allocated), ctypes.c_int64(length)
+        ):
+            cause = ctypes.get_errno()
+            # Other errors mean a file system that cannot allocate ahead; there the write itself reports a full disk.
+            if cause in (errno.ENOSPC, errno.EDQUOT):
+                raise OSError(cause, os.strerror(cause))
+        self._allocated += length

@@ -1,0 +1,215 @@
+"""Writes one session's log. A call returns only once its record is in the file."""
+
+import contextlib
+import functools
+import os
+import pwd
+import secrets
+import time
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from mcpguard import __version__, folders
+from mcpguard.audit import chain
+from mcpguard.audit.logfile import RESERVE, LogFile
+from mcpguard.errors import GuardError
+from mcpguard.protocol.wire import Json, Object, encode
+
+BODY_LIMIT = 64 * 1024
+CHECKPOINT_EVERY = 1000  # a signature costs about as much as five records
+
+_LAST_WORDS_LIMIT = RESERVE // 16  # escaping can make a text six times as long
+
+
+class LogError(GuardError):
+    """The log takes no more records, so nothing more may be forwarded."""
+
+
+class LogFull(LogError):
+    """It has reached `audit.max_size`."""
+
+
+class SessionLog:
+    """Use it from one thread. After a LogError every record is refused, and `close` still seals the file."""
+
+    def __init__(
+        self, directory: Path, *, scrub: Callable[[Json], Json], content: str, max_size: int, otlp: str | None = None
+    ) -> None:
+        self.session = secrets.token_hex(8)
+        self.path = directory / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{self.session}.jsonl"
+        self._scrub = scrub
+        self._content = content
+        self._key = chain.signing_key()
+        self._file = _ChainedFile(self.path, max_size)
+        self._signed = 0
+        self._closed = False
+        # The context fixes the order of the fields that every line starts with.
+        header = {"v": chain.FORMAT, "seq": 0, "time": "", "session": self.session, "event": "", "prev": ""}
+        processors = [_add_time, self._file.add_link, self._render]
+        self._logger = _Logger(self._file, processors, header)  # type: ignore[arg-type]  # ours take and give dicts
+
+    def event(self, event: str, **fields: Json) -> None:
+        """Record anything but a message. The first event is "start"."""
+        fields = self._scrub(fields)
+        if event == "start":
+            fields |= _author() | {"content": self._content, "public_key": chain.public_key(self._key)}
+        elif isinstance(text := fields.get("text"), str):
+            fields |= self._kept_of_text(text)
+        self._record(event, fields)
+
+    def message(self, fields: Object, wire: bytes, *, whole: bool) -> None:
+        """Record a message. Both arguments are already redacted, and `fields` is ours to change."""
+        if self._content == "metadata":
+            fields = _without_content(fields) | _measure(wire) | {"message": b"null"}
+        elif whole or len(wire) <= BODY_LIMIT:
+            fields["message"] = wire
+        else:
+            fields |= _measure(wire) | {"message_start": _start_of(wire, BODY_LIMIT), "message": b"null"}
+        self._record("message", fields)
+
+    def checkpoint(self) -> None:
+        """Sign the records written since the last checkpoint, if there are any."""
+        if self._file.count > self._signed and not self._file.failure:
+            self._logger.record("checkpoint", {"final": False})
+            self._signed = self._file.count
+
+    def close(self, **fields: Json) -> None:
+        """Write the "end" record and the seal."""
+        if self._closed:
+            return
+        self._closed = True
+        if self._file.count == 0:
+            self._file.discard()
+            return
+        fields = {
+            name: _start_of(_bytes_of(value), _LAST_WORDS_LIMIT) if isinstance(value, str) else value
+            for name, value in self._scrub(fields).items()
+        }
+        with contextlib.closing(self._file):
+            self._file.open_reserve()
+            self._logger.record("end", fields)
+            self._logger.record("checkpoint", {"final": True})
+
+    def _record(self, event: str, fields: Object) -> None:
+        # Signing comes first: if it fails, no record claims a message that was then not forwarded.
+        if self._file.count - self._signed >= CHECKPOINT_EVERY:
+            self.checkpoint()
+        self._logger.record(event, fields)
+
+    def _kept_of_text(self, text: str) -> Object:
+        data = _bytes_of(text)
+        if self._content == "metadata":
+            return {"text": None} | _measure(data)
+        return {"text": _start_of(data, BODY_LIMIT)} | _measure(data) if len(data) > BODY_LIMIT else {}
+
+    def _render(self, _file: object, _method: str, record: Object) -> bytes:
+        event = record["event"]
+        if event == "message":
+            wire = record.pop("message")  # encoded already
+            return b'%b,"message":%b}' % (encode(record)[:-1], wire)
+        return chain.sign(encode(record), self._key) if event == "checkpoint" else encode(record)
+
+
+class _Logger(structlog.BoundLoggerBase):
+    def record(self, event: str, fields: Object) -> None:
+        (line,), _ = self._process_event("append", event, fields)
+        self._logger.append(line)
+
+
+class _ChainedFile:
+    """Numbers and links the lines. The chain moves on only when a line is on file."""
+
+    def __init__(self, path: Path, max_size: int) -> None:
+        self.count = 0
+        self.failure: LogError | None = None
+        self._path = path
+        self._max_size = max_size
+        self._head = chain.GENESIS
+        self._ending = False
+        try:
+            folders.private(path.parent)
+            self._file = LogFile(path)
+        except OSError as error:
+            raise self._cannot_write(error) from None
+
+    def add_link(self, _file: object, _method: str, record: Object) -> Object:
+        record["seq"] = self.count + 1
+        record["prev"] = self._head
+        return record
+
+    def append(self, line: bytes) -> None:
+        if not self._ending and self._file.size + len(line) >= self._max_size:
+            self.failure = self.failure or LogFull(
+                f"The session's log has reached audit.max_size ({self._max_size:,} bytes). "
+                "Restart the server for a new log, or raise that limit."
+            )
+        if self.failure:
+            raise self.failure.with_traceback(None)
+        try:
+            self._file.append(line + b"\n", use_reserve=self._ending)
+        except OSError as error:
+            self.failure = self._cannot_write(error)
+            raise self.failure from None
+        self.count += 1
+        self._head = sha256(line).hexdigest()
+
+    def open_reserve(self) -> None:
+        self.failure = None
+        self._ending = True
+
+    def close(self) -> None:
+        self.failure = LogError("The session's log is sealed.")
+        try:
+            self._file.close()
+        except OSError as error:
+            raise self._cannot_write(error) from None
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)
+        self.close()
+
+    def _cannot_write(self, error: OSError) -> LogError:
+        return LogError(f"Cannot write the log in {self._path.parent}: {error.strerror}.")
+
+
+def _add_time(_file: object, _method: str, record: Object) -> Object:
+    seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+    record["time"] = _time_template(seconds) % microseconds
+    return record
+
+
+@functools.lru_cache(maxsize=1)
+def _time_template(seconds: int) -> str:
+    """Of fixed width, so that times sort as text."""
+    return time.strftime("%Y-%m-%dT%H:%M:%S.%%06dZ", time.gmtime(seconds))
+
+
+def _author() -> dict[str, Any]:
+    uid = os.getuid()
+    try:
+        user = pwd.getpwuid(uid).pw_name  # not $USER, which anyone can set
+    except KeyError:
+        user = str(uid)
+    return {"user": user, "uid": uid, "machine": os.uname().nodename, "version": __version__}
+
+
+def _without_content(fields: Object) -> Object:
+    """Facts hold the paths in a call's arguments, and a finding's path is made of the body's keys."""
+    kept = {name: value for name, value in fields.items() if name != "facts"}
+    return kept | {"findings": [finding | {"path": None} for finding in fields.get("findings") or ()]}
+
+
+def _measure(data: bytes) -> Object:
+    return {"size": len(data), "digest": sha256(data).hexdigest()}
+
+
+def _bytes_of(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _start_of(data: bytes, limit: int) -> str:
+    return data[:limit].decode(errors="ignore")  # drops a character that the cut split
