@@ -1,0 +1,146 @@
+"""Looks up granted names, and remembers which name led to which address."""
+
+import itertools
+import re
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from ipaddress import IPv4Network
+from typing import TypeVar
+
+from mcpguard.grants import HostGrant
+from mcpguard.sandbox.egress import dns, rules
+from mcpguard.sandbox.egress.evidence import Evidence
+from mcpguard.sandbox.egress.rules import Address
+from mcpguard.sandbox.egress.upstream import Proxies
+
+# For names that only the user's proxy can resolve. RFC 7526 retired this block, so nothing lives there,
+# yet it counts as public for servers that refuse to fetch from private addresses.
+STAND_INS = IPv4Network("192.88.99.0/24")
+
+_NAME = re.compile(r"([a-z0-9_-]{1,63}\.){0,127}[a-z_][a-z0-9_-]{0,62}")
+_REMEMBERED = 4096
+_NAMES_PER_ADDRESS = 32
+_PATIENCE = 2.0  # seconds, where there is another way on: a network with a proxy may drop DNS altogether
+_LOOKUPS_AT_ONCE = 64
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+def is_name(text: str) -> bool:
+    """The last label starts with a letter, so the C library cannot read the name as a number like 0x7f.1."""
+    return len(text) <= 253 and _NAME.fullmatch(text) is not None
+
+
+class Resolver:
+    def __init__(self, grants: Sequence[HostGrant], proxies: Proxies, evidence: Evidence) -> None:
+        self._grants = grants
+        self._proxies = proxies
+        self._evidence = evidence
+        self._lock = threading.Lock()
+        self._lookups: dict[str, tuple[float, Future[list[Address]]]] = {}
+        self._names: dict[Address, dict[str, None]] = {}
+        self._stand_ins: dict[str, Address] = {}
+        self._slots = threading.Semaphore(_LOOKUPS_AT_ONCE)
+
+    def answer(self, message: bytes) -> bytes:
+        """The reply to one DNS query. Raises ValueError if it is none."""
+        query = dns.parse(message)
+        name, wants_address = query.name, query.type in (dns.A, dns.AAAA)
+        if is_name(name) and rules.is_local_name(name):
+            return dns.reply(query, dns.Code.OK, rules.LOOPBACK)
+        if not (is_name(name) and rules.may_look_up(self._grants, name)):
+            if not name.endswith(".arpa"):  # libraries try reverse lookups unasked, and no grant would open them
+                self._refuse(name)
+            return dns.reply(query, dns.Code.NO_SUCH_NAME)
+        try:
+            return dns.reply(query, dns.Code.OK, self._addresses(name) if wants_address else ())
+        except OSError as error:
+            missing = error.errno in (socket.EAI_NONAME, socket.EAI_NODATA)
+            return dns.reply(query, dns.Code.NO_SUCH_NAME if missing else dns.Code.SERVER_FAILURE)
+
+    def names(self, address: Address) -> list[str]:
+        """The names that have resolved to `address`, latest first."""
+        with self._lock:
+            return list(reversed(self._names.get(address, {})))
+
+    def look_up_exact_names(self, port: int) -> None:
+        """For a server that had an address without asking us: from /etc/hosts, or from its last run."""
+        names = [grant.host for grant in self._grants if grant.opens(port) and is_name(grant.host)]
+        lookups = {name: self._lookup(name) for name in names if not rules.is_local_name(name)}
+        deadline = time.monotonic() + _PATIENCE
+        for name, lookup in lookups.items():
+            with suppress(OSError):
+                self._note(name, lookup.result(max(0, deadline - time.monotonic())))
+
+    def _refuse(self, name: str) -> None:
+        grant = rules.flag(name) if is_name(name) else None
+        notice = grant and f"Refused to look up {name}. To allow it: {grant} (add :PORT unless it is 443 or 80)."
+        self._evidence.record("refused_name", host=name, grant=grant, notice=notice)
+
+    def _addresses(self, name: str) -> list[Address]:
+        proxied = self._proxies.covers(name)
+        try:
+            addresses = self._lookup(name).result(_PATIENCE if proxied else None)
+        except OSError:
+            if not proxied:
+                raise
+            addresses = [self._stand_in(name)]
+        self._note(name, addresses)
+        return addresses
+
+    def _lookup(self, name: str) -> Future[list[Address]]:
+        """One lookup serves the A query, the AAAA query and everyone who asks meanwhile."""
+        with self._lock:
+            expires, lookup = self._lookups.get(name, (0.0, Future()))
+            if expires < time.monotonic():
+                lookup = Future()
+                if not self._slots.acquire(blocking=False):
+                    lookup.set_exception(socket.gaierror(socket.EAI_AGAIN, "too many lookups at once"))
+                    return lookup
+                _remember(self._lookups, name, (time.monotonic() + dns.TTL, lookup), _REMEMBERED)
+                threading.Thread(target=self._ask_system, args=(name, lookup), daemon=True).start()
+            return lookup
+
+    def _ask_system(self, name: str, lookup: Future[list[Address]]) -> None:
+        # The final dot keeps a name that the server chose from being tried under the machine's search domains.
+        asked = name if rules.is_exact(self._grants, name) else f"{name}."
+        try:
+            found = socket.getaddrinfo(asked.encode(), None, type=socket.SOCK_STREAM)
+            lookup.set_result(list(dict.fromkeys(rules.destination(str(entry[4][0])) for entry in found)))
+        except OSError as error:
+            if error.errno == socket.EAI_AGAIN and not self._proxies.covers(name):
+                with self._lock:
+                    self._lookups.pop(name, None)
+            lookup.set_exception(error)
+        finally:
+            self._slots.release()
+
+    def _stand_in(self, name: str) -> Address:
+        with self._lock:
+            address = self._stand_ins.pop(name, None)
+            address = address or next(itertools.islice(STAND_INS.hosts(), len(self._stand_ins), None), None)
+            if address is None:
+                address = self._stand_ins.pop(next(iter(self._stand_ins)))
+                self._names.pop(address, None)
+            self._stand_ins[name] = address
+            return address
+
+    def _note(self, name: str, addresses: Sequence[Address]) -> None:
+        with self._lock:
+            for address in addresses:
+                names = self._names.get(address, {})
+                _remember(names, name, None, _NAMES_PER_ADDRESS)
+                _remember(self._names, address, names, _REMEMBERED)
+
+
+def _remember(table: dict[_Key, _Value], key: _Key, value: _Value, limit: int) -> None:
+    """Store as the latest entry, and forget the oldest once there are too many."""
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > limit:
+        del table[next(iter(table))]

@@ -1,0 +1,48 @@
+"""What a server needs to find our resolver and to trust the user's private CAs."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from mcpguard.grants import HostGrant
+
+# These replace a client's trusted roots, so one that is set can stand in for the others.
+_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_NODE_EXTRA = "NODE_EXTRA_CA_CERTS"
+_OTHER_FILES = ("GIT_SSL_CAINFO", "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "DENO_CERT")
+_FOLDERS = "SSL_CERT_DIR"
+
+
+def environment(grants: Sequence[HostGrant], environ: Mapping[str, str]) -> dict[str, str]:
+    """Variables for the server. Proxy variables are left out: they may hold a password, and we do the dialling."""
+    # DNS over TCP passes through connect(). Without search domains, a query is for the name that the server meant.
+    resolver = {"RES_OPTIONS": "use-vc", "LOCALDOMAIN": "."}
+    return resolver | _authorities(environ) if grants else resolver
+
+
+def readable(environ: Mapping[str, str]) -> tuple[str, ...]:
+    """The CA files and folders that `environment` names."""
+    return tuple(dict.fromkeys(path for paths in _authorities(environ).values() for path in paths.split(os.pathsep)))
+
+
+def etc_files(grants: Sequence[HostGrant]) -> dict[str, str]:
+    """Files for a mounted /etc. Even with no grants the resolver is asked, so that it can name the missing one."""
+    return {
+        "resolv.conf": "nameserver 127.0.0.1\nsearch .\noptions use-vc\n",
+        "hosts": "127.0.0.1 localhost\n::1 localhost\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    }
+
+
+def _authorities(environ: Mapping[str, str]) -> dict[str, str]:
+    found = {
+        name: os.path.realpath(environ[name])
+        for name in (*_BUNDLES, _NODE_EXTRA, *_OTHER_FILES)
+        if os.path.isfile(environ.get(name, ""))
+    }
+    if bundle := next((found[name] for name in _BUNDLES if name in found), None):
+        found = dict.fromkeys((*_BUNDLES, _NODE_EXTRA), bundle) | found
+    if folders := [
+        os.path.realpath(path) for path in environ.get(_FOLDERS, "").split(os.pathsep) if os.path.isdir(path)
+    ]:
+        found[_FOLDERS] = os.pathsep.join(folders)
+    return found
