@@ -1,0 +1,136 @@
+"""The values that a policy hands out. `Policy` is in `engine` and `load_policy` in `loading`; all three are light."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal, Protocol
+
+Kind = Literal["tool", "resource", "prompt"]
+KINDS: tuple[Kind, ...] = ("tool", "resource", "prompt")
+CATEGORIES = ("secrets", "hidden_text", "injection", "pii")
+
+
+class Effect(StrEnum):
+    ALLOW = "allow"
+    ASK = "ask"
+    DENY = "deny"
+
+
+class Action(StrEnum):
+    ALLOW = "allow"
+    WARN = "warn"
+    REDACT = "redact"
+    ASK = "ask"
+    DENY = "deny"
+
+
+@dataclass(frozen=True)
+class RuleRef:
+    id: str
+    file: str
+    line: int
+    """0 for a built-in default."""
+    reason: str | None = None
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+    def __str__(self) -> str:
+        return f"{self.id} ({self.place})"
+
+
+def built_in(setting: str) -> RuleRef:
+    return RuleRef(setting, "built-in", 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    effect: Effect
+    rules: tuple[RuleRef, ...] = ()
+    reason: str = ""
+    """For the model. It never quotes the call."""
+    observed: tuple[tuple[Effect, RuleRef], ...] = ()
+    """What `mode: observe` layers would have done."""
+    charges: tuple[str, ...] = ()
+    """The budgets that this call uses up if it is forwarded, as `Facts.used` names them."""
+
+
+ALLOWED = Decision(Effect.ALLOW)
+
+
+class Facts(Protocol):
+    """All that a decision may know of the world."""
+
+    @property
+    def home(self) -> str | None:
+        """What `~` means to the server, if that is known."""
+
+    @property
+    def cwd(self) -> str: ...
+
+    @property
+    def grants(self) -> Sequence[str]: ...
+
+    def resolve(self, path: str) -> str | None:
+        """An absolute path with its symlinks resolved and a missing tail kept; None if that cannot be told."""
+
+    def labels(self) -> frozenset[str]: ...
+
+    def used(self, budget: str, within: float | None) -> int:
+        """Calls charged to `budget` in the last `within` seconds, or in the whole session."""
+
+
+@dataclass(frozen=True)
+class Pattern:
+    key: str
+    """Unique across layers."""
+    matches: str
+    action: Action
+    rule: RuleRef
+    observe: bool = False
+
+
+Actions = Mapping[Action, tuple[RuleRef, ...]]
+
+
+@dataclass(frozen=True)
+class ContentRules:
+    """What happens to findings in one direction. No actions means that they pass."""
+
+    enforced: Mapping[str, Actions] = field(default_factory=dict)
+    observing: Mapping[str, Actions] = field(default_factory=dict)
+    patterns: Sequence[Pattern] = ()
+
+    def actions(self, category: str) -> Actions:
+        return self.enforced.get(category, {})
+
+    def observed(self, category: str) -> Actions:
+        return self.observing.get(category, {})
+
+
+@dataclass(frozen=True)
+class Limits:
+    message_size: int = 64 << 20
+    call_timeout: float = 600
+
+
+@dataclass(frozen=True)
+class Audit:
+    content: str = "redacted"
+    max_size: int = 1 << 30
+    directory: Path | None = None
+    otlp: str | None = None
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int = 4096
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    text: str
+    digest: str
