@@ -1,0 +1,1 @@
+"""Detectors and the one redactor: text in, findings out. Start reading at `scanner`."""

@@ -1,0 +1,120 @@
+"""Runs every detector over one text, and again over whatever is encoded in it."""
+
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import kingfisher_sdk
+
+from mcpguard.content import assignments, encodings, engines, hidden, injection, logins, markers, pii, providers
+from mcpguard.content.findings import Category, Hit
+from mcpguard.content.folding import SKELETON
+from mcpguard.content.given import GivenSecrets
+
+_PROBES = (providers.PROBE, assignments.PROBE, *logins.PROBES, *hidden.PROBES)
+_FIRST_HIDDEN = len(_PROBES) - len(hidden.PROBES)
+_MARKER, _BASE64, _ESCAPES = range(len(_PROBES), len(_PROBES) + 3)
+_LAYERS = 3  # of encoding, one inside another
+_WORTH_A_THREAD = 200_000  # bytes; Kingfisher works without the GIL
+
+
+class Checks(NamedTuple):
+    """What to look for besides secrets and markers."""
+
+    hidden_text: bool = False
+    injection: bool = False
+    pii: bool = False
+
+
+class _Engines(NamedTuple):
+    kingfisher: kingfisher_sdk.Scanner
+    anchors: engines.Anchors
+    cues: engines.Anchors
+
+
+_workers = ThreadPoolExecutor(2, thread_name_prefix="content")
+_starting = threading.Lock()
+_loading: list[Future[_Engines]] = []
+
+
+def load() -> Future[_Engines]:
+    """Loads once, in the background."""
+    with _starting:
+        if not _loading:
+            _loading.append(_workers.submit(_load, _workers.submit(engines.load_kingfisher)))
+        return _loading[0]
+
+
+def _load(kingfisher: Future[kingfisher_sdk.Scanner]) -> _Engines:
+    groups = [probe.anchors for probe in _PROBES]
+    anchors = engines.Anchors([*groups, [markers.ANCHOR], encodings.BASE64_ANCHORS, encodings.ESCAPE_ANCHORS])
+    cues = engines.Anchors([injection.ANCHORS])
+    injection.compile_signals()
+    return _Engines(kingfisher.result(), anchors, cues)
+
+
+class Detector:
+    def __init__(self, own_markers: markers.Markers, given: GivenSecrets) -> None:
+        self._markers = own_markers
+        self._given = given
+        self._engines: _Engines | None = None
+
+    def detect(self, text: bytes, checks: Checks, is_definition: bool = False, layers: int = _LAYERS) -> list[Hit]:
+        if self._engines is None:
+            self._engines = load().result()
+        kingfisher, anchors, cues = self._engines
+        if len(text) < _WORTH_A_THREAD:
+            elsewhere, hits = None, providers.kingfisher_hits(kingfisher, text)
+        else:
+            elsewhere, hits = _workers.submit(providers.kingfisher_hits, kingfisher, text), []
+
+        decoded: list[Hit] = []
+        for group, places in anchors.find(text).items():
+            if group == _MARKER:
+                hits += self._markers.find(text, places)
+            elif group > _MARKER:
+                if layers:
+                    decode = encodings.in_base64 if group == _BASE64 else encodings.in_escapes
+                    inside = partial(self.detect, checks=checks, is_definition=is_definition, layers=layers - 1)
+                    decoded += decode(text, places, inside)
+            elif group < _FIRST_HIDDEN or checks.hidden_text:
+                hits += _PROBES[group].find(text, places)
+
+        if checks.injection:
+            if is_definition:
+                hits += injection.in_definition(text)
+            elif found := cues.find(text.translate(SKELETON)):
+                hits += injection.near(text, found[0])
+        if checks.hidden_text and is_definition:
+            hits += hidden.in_definition(text)
+        if checks.pii:
+            hits += pii.find(text)
+        if elsewhere:
+            hits += elsewhere.result()
+        if hits:
+            hits = [hit for hit in hits if not encodings.is_noise(text, hit.start, hit.end)]
+        hits += self._given.find(text)
+        return _distinct(decoded + hits) if hits or decoded else hits
+
+
+def _distinct(hits: list[Hit]) -> list[Hit]:
+    """Drop each hit that starts inside a marker, or lies inside a hit of its category that is at least as sure."""
+    kept: list[Hit] = []
+    reach: dict[tuple[Category, bool, bool], int] = {}
+    marked = 0
+    hits.sort(
+        key=lambda hit: (hit.start, -hit.end, hit.category is not Category.MARKER, not hit.strong, not hit.provider)
+    )
+    for hit in hits:
+        if hit.inner:  # these share the span of their base64, and were made distinct inside it
+            kept.append(hit)
+        elif hit.start >= marked and hit.end > reach.get((hit.category, hit.strong, hit.provider), 0):
+            kept.append(hit)
+            for strong in {False, hit.strong}:
+                for provider in {False, hit.provider}:
+                    grade = hit.category, strong, provider
+                    reach[grade] = max(reach.get(grade, 0), hit.end)
+            if hit.category is Category.MARKER:
+                marked = hit.end
+    return kept

@@ -1,0 +1,104 @@
+"""A JSON value as one text, so that a clean message is scanned without being walked.
+
+The text is the value's JSON with its escapes undone: every string stands there as plain UTF-8 between quotes, and a
+key stands before its value just as it does in a config file.
+"""
+
+import codecs
+import json
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mcpguard.content.findings import Hit, Json, Path
+from mcpguard.content.search import unicode, utf8
+
+
+class Place(NamedTuple):
+    """One string of the value, and where its bytes are in the text."""
+
+    path: Path
+    in_key: bool
+    string: str
+    start: int
+    end: int
+
+
+def _keep_surrogates(error: UnicodeError) -> tuple[bytes, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return utf8(error.object[error.start : error.end]), error.end
+
+
+codecs.register_error("mcpguard-surrogates", _keep_surrogates)
+
+
+def from_wire(wire: bytes) -> bytes:
+    # Python's escapes include all that our encoder writes, and Latin-1 carries the other bytes through.
+    return wire.decode("unicode_escape").encode("latin-1", "mcpguard-surrogates") if b"\\" in wire else wire
+
+
+def from_value(value: Json) -> bytes:
+    if isinstance(value, str):
+        return b'"%b"' % utf8(value)
+    return from_wire(utf8(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=float)))
+
+
+def places(value: Json, text: bytes) -> Iterator[Place]:
+    """Every key and string, in the order of the text."""
+    position = 0
+    for path, in_key, string in _strings(value):
+        start = text.index(b'"', position) + 1
+        end = start + len(string if string.isascii() else utf8(string))
+        position = end + 1
+        yield Place(path, in_key, string, start, end)
+
+
+def _strings(value: Json) -> Iterator[tuple[Path, bool, str]]:
+    pending: list[tuple[Path, bool, Json]] = [((), False, value)]
+    while pending:
+        path, in_key, item = pending.pop()
+        if isinstance(item, str):
+            yield path, in_key, item
+        elif isinstance(item, dict):
+            for key in reversed(item):
+                below = (*path, key)
+                pending += (below, False, item[key]), (below, True, str(key))
+        elif isinstance(item, list | tuple):
+            pending += [((*path, index), False, item[index]) for index in range(len(item) - 1, -1, -1)]
+
+
+def locate(hits: list[Hit], value: Json, text: bytes) -> Iterator[tuple[Place, list[Hit]]]:
+    """The hits of each string, in its own characters. A hit that runs over several strings is cut to each."""
+    waiting = sorted(hits, key=lambda hit: hit.start, reverse=True)
+    running: list[Hit] = []
+    for place in places(value, text):
+        if place.in_key and running:  # keys hold the message together: only a hit that starts in one is its own
+            own = []
+        else:
+            own, running = running, []
+        while waiting and waiting[-1].start < place.end:
+            own.append(waiting.pop())
+        if own:
+            running += [hit for hit in own if hit.end > place.end + 1]
+            inside = [
+                hit._replace(start=max(hit.start - place.start, 0), end=min(hit.end, place.end) - place.start)
+                for hit in own
+                if hit.end > place.start < place.end
+            ]
+            yield place, in_characters(inside, text[place.start : place.end])
+        if not waiting and not running:
+            return
+
+
+def in_characters(hits: list[Hit], text: bytes) -> list[Hit]:
+    """Turn byte offsets into `str` offsets, in one pass. One inside a character moves to its end."""
+    if text.isascii():
+        return hits
+    counted: dict[int, int] = {}
+    position = count = 0
+    for offset in sorted({offset for hit in hits for offset in (hit.start, hit.end)}):
+        boundary = offset
+        while boundary < len(text) and text[boundary] & 0xC0 == 0x80:
+            boundary += 1
+        count += len(unicode(text[position:boundary]))
+        position, counted[offset] = boundary, count
+    return [hit._replace(start=counted[hit.start], end=counted[hit.end]) for hit in hits]

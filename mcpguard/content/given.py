@@ -1,0 +1,72 @@
+"""The exact values of the secrets that a server was handed, wherever they turn up."""
+
+import base64
+from collections.abc import Iterator, Mapping
+from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+from mcpguard.content import assignments
+from mcpguard.content.findings import Category, Hit
+from mcpguard.content.judging import Sense, Verdict, is_setting, judge, looks_random, sense
+from mcpguard.content.search import Regex, utf8
+
+_SHORTEST = 4  # below this a value is in every text, and hiding it would show what it is
+_TELLING_LINE = 16
+_URL_PASSWORD = Regex(r"://[^\s:/]*:([^\s/]+)@")
+
+
+class GivenSecrets:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._values = [utf8(value) for value in variables.values()]
+        self._secrets = {
+            secret
+            for name, value in variables.items()
+            for secret in _secrets_in(name, utf8(value).strip())
+            if len(secret) >= _SHORTEST
+        }
+        self._forms = {
+            form: (secret, _is_distinctive(form if form in secret else secret))
+            for secret in self._secrets
+            for form in _forms(secret)
+        }
+
+    def find(self, text: bytes) -> Iterator[Hit]:
+        for form, (secret, distinctive) in self._forms.items():
+            start = text.find(form)
+            while start >= 0:
+                yield Hit(Category.SECRETS, "given-secret", start, start + len(form), distinctive, secret)
+                start = text.find(form, start + len(form))
+
+    def include(self, secret: bytes) -> bool:
+        return secret in self._secrets or any(secret in value for value in self._values)
+
+
+def _secrets_in(name: str, value: bytes) -> Iterator[bytes]:
+    for password in _URL_PASSWORD.compiled.findall(value):
+        yield from (password, unquote_to_bytes(password))
+    if is_setting(value):
+        return
+    if sense(name) >= Sense.TOKEN or name.lower() == "cookie":
+        scheme, _, token = value.partition(b" ")
+        yield token if scheme.lower() in (b"bearer", b"basic", b"token") else value
+    elif sense(name) and judge(value, Sense.TOKEN) is Verdict.STRONG:
+        yield value
+    elif any(sense(word) >= Sense.TOKEN for word in name.split("_")) and judge(value, Sense.TOKEN) is Verdict.STRONG:
+        yield value
+    else:  # a connection string, or a JSON document
+        yield from (hit.secret for hit in assignments.PROBE.find(value, list(range(len(value) + 1))))
+
+
+def _forms(secret: bytes) -> set[bytes]:
+    """Long values are found by decoding the text. Short ones give that too little to go on, so they are encoded."""
+    forms = {secret, quote_from_bytes(secret, safe="").encode()}
+    if 6 <= len(secret) < 24:
+        forms.add(base64.b64encode(secret))
+    if b"\n" in secret:  # stderr comes a line at a time
+        lines = (line.strip() for line in secret.splitlines())
+        forms.update(line for line in lines if len(line) >= _TELLING_LINE and looks_random(line) and b" " not in line)
+    return forms
+
+
+def _is_distinctive(secret: bytes) -> bool:
+    """Whether it could not be an ordinary word of a result, as a password of `postgres` could."""
+    return len(secret) >= 16 or (len(secret) >= 8 and judge(secret, Sense.PASSWORD) is Verdict.STRONG)

@@ -1,0 +1,80 @@
+"""Keys in a provider's own format: Kingfisher's rules, and the common prefixes once more without its conditions."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+import kingfisher_sdk
+
+from mcpguard.content.findings import Category, Hit
+from mcpguard.content.judging import is_placeholder, looks_random
+from mcpguard.content.search import Probe, Regex
+
+# Kingfisher reads text with many NULs as UTF-16, and most of its rules want a space or quote after a key.
+_BLANKED = b"\0\x1b)]}<&,*\\#?" + bytes(range(0x80, 0x100))
+_FOR_KINGFISHER = bytes.maketrans(_BLANKED, b" " * len(_BLANKED))
+# These take in far more than the secret; `logins` and `assignments` find just the secret.
+_TOO_WIDE = ("private-key", "generic-credential-uri", "mongodb-connection-string", "curl-auth", "gcp-service-account",
+             "gcp-application-default")  # fmt: skip
+_IDENTIFIERS = ("-id", "-url", "-host", "-name", "-username", "-address", "-repository", "-domain", "-public-key")
+
+
+def kingfisher_hits(scanner: kingfisher_sdk.Scanner, text: bytes) -> list[Hit]:
+    hits = []
+    for finding in scanner.scan(text.translate(_FOR_KINGFISHER)):
+        kind = _kind(finding.rule_id)
+        location = finding.location
+        start, end = location["start_offset"], location["end_offset"]
+        secret = text[start:end]
+        if not kind.startswith(_TOO_WIDE) and not is_placeholder(secret) and looks_random(secret):
+            # Invisible findings count too: the secret half of an AWS key is one.
+            is_secret = not kind.endswith(_IDENTIFIERS) or kind.endswith(("webhook-url", "key-id"))
+            hits.append(Hit(Category.SECRETS, kind, start, end, is_secret, secret, provider=is_secret))
+    return hits
+
+
+@cache
+def _kind(rule: str) -> str:
+    return re.sub(r"^betterleaks\.|^veles\.secrets/|\.\d+$", "", rule)
+
+
+# Kingfisher wants exact lengths, a partner key nearby or a quote behind. A key that is cut short, stands alone or
+# ends a sentence is still a key.
+_TAIL = r"[\w-]{20}"
+_PREFIXES = {
+    "aws-access-key-id": r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}\b",
+    "github-token": r"gh[pousr]_[A-Za-z0-9]{20}|github_pat_\w{20}",
+    "gitlab-token": r"gl(?:pat|rt|dt|ptt|cbt|oas)-[\w-]{18}",
+    "anthropic-api-key": rf"sk-ant-{_TAIL}",
+    "openai-api-key": rf"sk-(?:proj|svcacct|admin|None)-{_TAIL}",
+    "api-key": rf"sk-(?:or-v1-|lf-|live-|test-)?[A-Za-z0-9]{{24}}|sk_(?:[a-z]{{2,6}}_)?[A-Za-z0-9]{{28}}|key-[0-9a-f]{{32}}",
+    "stripe-key": r"[sr]k_(?:live|test|prod)_[A-Za-z0-9]{16}|whsec_[A-Za-z0-9+/]{20}",
+    "slack-token": r"xox[abcdeoprs]-[A-Za-z0-9-]{20}|xapp-\d-[A-Za-z0-9-]{20}",
+    "google-key": rf"AIza[\w-]{{30}}|ya29\.[\w.-]{{20}}|GOCSPX-{_TAIL}|1//0[\w-]{{30}}",
+    "sendgrid-key": r"SG\.[\w-]{16,32}\.[\w-]{16}",
+    "package-token": rf"npm_[A-Za-z0-9]{{30}}|pypi-Ag{_TAIL}|rubygems_[0-9a-f]{{32}}|dckr_pat_{_TAIL}|oy2[a-z0-9]{{43}}",
+    "model-provider-key": r"(?:hf_|gsk_|r8_|xai-|pplx-|nvapi-|tvly-(?:dev-|prod-)?|pcsk_\w{5,7}_|fw_)[A-Za-z0-9]{24}",
+    "cloud-token": rf"do[opr]_v1_[0-9a-f]{{32}}|dapi[0-9a-f]{{32}}|hv[sbr]\.{_TAIL}|dp\.(?:pt|st|sa|ct)\.[\w.-]{{30}}"
+    rf"|(?:sbp|sb_secret|glsa|glc|nfp|pscale_(?:tkn|pw))_{_TAIL}|tskey-{_TAIL}|LTAI[A-Za-z0-9]{{16}}|fo1_{_TAIL}",
+    "service-token": rf"(?:shp(?:at|ca|pa|ss)|lin_api|ntn|figd|sntry[su]|sq[apu])_{_TAIL}|secret_[A-Za-z0-9]{{40}}"
+    rf"|(?:sq0(?:atp|csp)|PMAK|NRAK|xkeysib|pat-(?:na|eu)\d)-{_TAIL}|ATATT{_TAIL}|AGE-SECRET-KEY-1\w{{20}}",
+    "jwt": r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8}",
+    "telegram-bot-token": r"(?:bot)?\d{8,10}:AA[\w-]{30}",
+    "discord-bot-token": r"[MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{27}",
+    "webhook-url": r"hooks\.slack\.com/(?:services|workflows|triggers)/\w+/\w+/\w{16}"
+    r"|discord(?:app)?\.com/api/webhooks/\d+/[\w-]{30}",
+}
+_KINDS = list(_PREFIXES)
+_PREFIXED = Regex(r"\b(?:" + "|".join(rf"((?:{pattern})[\w-]*)" for pattern in _PREFIXES.values()) + ")")
+_LONGEST_JWT = 16_000
+
+
+def _prefixed(text: bytes, places: list[int]) -> Iterator[Hit]:
+    for match in _PREFIXED.near(text, places, before=100, after=_LONGEST_JWT):
+        secret = match[0]
+        if not is_placeholder(secret) and looks_random(secret[-40:]):
+            yield Hit(Category.SECRETS, _KINDS[match.lastindex - 1], *match.span(), True, secret, provider=True)
+
+
+_ANCHORS = {**_PREFIXES, "jwt": r"eyJ[\w-]{8}", "discord-bot-token": r"[MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{8}"}
+PROBE = Probe([rf"\b(?:{pattern})" for pattern in _ANCHORS.values()], _prefixed)
