@@ -11,21 +11,26 @@ from mcpguard.content.search import Regex, utf8
 
 _SHORTEST = 4  # below this a value is in every text, and hiding it would show what it is
 _TELLING_LINE = 16
+_FOLDERS = ("PWD", "OLDPWD")
 _URL_PASSWORD = Regex(r"://[^\s:/]*:([^\s/]+)@")
 
 
 class GivenSecrets:
-    def __init__(self, variables: Mapping[str, str]) -> None:
-        self._values = [utf8(value) for value in variables.values()]
-        self._secrets = {
-            secret
+    def __init__(self) -> None:
+        self._values: list[bytes] = []
+        self._forms: dict[
+            bytes, tuple[bytes, bool]
+        ] = {}  # how it may be written: the secret, and whether it is distinctive
+
+    def add(self, variables: Mapping[str, str]) -> None:
+        self._values += map(utf8, variables.values())
+        # A new dict, since another thread may be scanning.
+        self._forms = self._forms | {
+            form: (secret, _is_distinctive(form if form in secret else secret))
             for name, value in variables.items()
+            if name not in _FOLDERS
             for secret in _secrets_in(name, utf8(value).strip())
             if len(secret) >= _SHORTEST
-        }
-        self._forms = {
-            form: (secret, _is_distinctive(form if form in secret else secret))
-            for secret in self._secrets
             for form in _forms(secret)
         }
 
@@ -37,7 +42,7 @@ class GivenSecrets:
                 start = text.find(form, start + len(form))
 
     def include(self, secret: bytes) -> bool:
-        return secret in self._secrets or any(secret in value for value in self._values)
+        return secret in self._forms or any(secret in value for value in self._values)
 
 
 def _secrets_in(name: str, value: bytes) -> Iterator[bytes]:

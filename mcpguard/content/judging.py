@@ -83,20 +83,6 @@ def _sense_of_key(qualifier: str, name: str) -> Sense:
     return Sense.MAYBE
 
 
-_ASKS_FOR_SECRET = _set("pin otp totp mfa cvv cvc ssn mnemonic")
-_SECRET_PHRASES = ("cardnumber", "creditcard", "seedphrase", "recoveryphrase", "recoverycode", "securitycode")
-
-
-def is_secret_name(name: str) -> bool:
-    """Whether a variable, flag or form field with this name or label holds a secret."""
-    words = [word.lower() for word in _WORD.findall(name[:SAMPLE])]
-    return (
-        sense(name) >= Sense.TOKEN
-        or not _ASKS_FOR_SECRET.isdisjoint(words[-1:] if words[-1:] != ["code"] else words)
-        or any(phrase in "".join(words) for phrase in _SECRET_PHRASES)
-    )
-
-
 _PLACEHOLDER = re.compile(
     rb"(?i)example|sample|placeholder|change[_-]?(?:me|it|this)|replace|redacted|dummy|your[_ -]|your(?:api|pass|tok|sec|key)"
     rb"|[_ -]here\b|insert[_ -]|xxxx|\*\*\*|\.\.\.|\xe2\x80[\xa2\xa6]|abcdefgh|0123456789|1234567890|00000000|aaaaaaaa"

@@ -9,8 +9,9 @@ from mcpguard.content import detection, document, redaction
 from mcpguard.content.detection import Checks, Detector
 from mcpguard.content.document import Place
 from mcpguard.content.findings import Category, Finding, Hit, Json
+from mcpguard.content.forms import asks_for_secret, is_secret_name
 from mcpguard.content.given import GivenSecrets
-from mcpguard.content.judging import Sense, is_secret_name, is_setting, sense
+from mcpguard.content.judging import Sense, is_setting, sense
 from mcpguard.content.markers import Markers, marker
 from mcpguard.content.patterns import Patterns
 from mcpguard.content.search import utf8
@@ -36,11 +37,17 @@ class Scanner:
     """Safe to share between threads. `given` are the variables and headers that the server was handed."""
 
     is_secret_name = staticmethod(is_secret_name)
+    asks_for_secret = staticmethod(asks_for_secret)
 
     def __init__(self, key: bytes, given: Mapping[str, str] = MappingProxyType({})) -> None:
         self._markers = Markers(key)
-        self._given = GivenSecrets(given)
+        self._given = GivenSecrets()
         self._detector = Detector(self._markers, self._given)
+        self.add_given(given)
+
+    def add_given(self, given: Mapping[str, str]) -> None:
+        """For credentials that are obtained later. The earlier ones stay secret."""
+        self._given.add(given)
 
     def profile(self, *, hidden_text: bool, injection: bool, pii: bool, patterns: Mapping[str, str]) -> Profile:
         """What a scan looks for besides secrets and markers."""
@@ -105,7 +112,7 @@ class Scanner:
 
     def is_secret(self, name: str, value: str) -> bool:
         """Whether `NAME=value` is more than a setting."""
-        if is_secret_name(name) and not is_setting(utf8(value)):
+        if sense(name) >= Sense.TOKEN and not is_setting(utf8(value)):
             return True
         hits = self._detector.detect(document.from_value({name: value}), _ONLY_SECRETS)
         return any(hit.category is Category.SECRETS and (hit.strong or hit.kind == "url-password") for hit in hits)
