@@ -11,7 +11,7 @@ SCRIPT_SUFFIXES = (".py", ".pyz", ".sh", ".rb", ".pl", ".php", ".jar", ".dll", *
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _OTHER_INTERPRETERS = frozenset({"bun", "deno", "ruby", "perl", "php", "java", "dotnet"})
-_RUNNERS = _OTHER_INTERPRETERS | {"tsx", "ts-node", "mcp", "fastmcp"}
+_RUNNERS = _OTHER_INTERPRETERS | {"tsx", "ts-node"}
 _NODE_VALUE_FLAGS = frozenset(
     {"-r", "--require", "--import", "--loader", "--experimental-loader", "--env-file", "-C", "--conditions", "--title"}
 )
@@ -109,7 +109,7 @@ def entry(line: Line) -> Entry:
     words = line.words
     if is_python(line.name):
         return _python_entry(words)
-    if line.name in _RUNNERS:
+    if line.name in _RUNNERS or (line.name in ("mcp", "fastmcp") and words[1:2] == ("run",)):
         scripts = (i for i, word in enumerate(words) if i and word.endswith(SCRIPT_SUFFIXES) and word[0] != "-")
         return Entry(next(scripts, None))
     if line.name in ("node", "nodejs") or line.name in SHELLS:

@@ -1,0 +1,71 @@
+"""From a launcher line to the command of its installed program."""
+
+import os
+from dataclasses import replace
+
+from mcpguard.errors import GuardError
+from mcpguard.identity import Identity
+from mcpguard.sandbox.packages import pinning
+from mcpguard.sandbox.packages.request import Launch, Request, is_registry_setting
+from mcpguard.sandbox.packages.store import Install, Origin, Store
+from mcpguard.sandbox.runtime_files import Needs, ancestors
+from mcpguard.sandbox.runtime_lines import Line
+from mcpguard.sandbox.runtime_node import outer_modules
+from mcpguard.sandbox.runtime_shims import locate, on_path
+
+
+def installed_line(needs: Needs, identity: Identity, launch: Launch, *, confined: bool) -> tuple[Line, str | None]:
+    """The line to run, and the package's version. Fetches the package if this line has no pin yet."""
+    store = Store(identity.key)
+    request = replace(launch.request, scripts=needs.grants.install_scripts)
+    line = replace(launch.line, env={k: v for k, v in launch.line.env.items() if not is_registry_setting(k)})
+
+    def fetch_now(exact: Request) -> Install:
+        from mcpguard.sandbox.packages.fetch import fetch, registry_choice
+
+        environ = launch.line.environ
+        origin = Origin(locate(launch.line), registry_choice(environ), list(needs.grants.write), confined)
+        return fetch(store, exact, origin, environ, needs.report)
+
+    install = pinning.installed(store, request)
+    if install is None:
+        if not store.load()[1] and (local := _local_program(launch)):
+            return line.running([local, *launch.arguments]), None
+        if not launch.may_fetch:
+            raise GuardError(f"{request.package} is not installed, and the line says not to fetch it")
+        install = pinning.install(store, identity.name, request, fetch_now, needs.report)
+        needs.report(f"{identity.name} stays at {install.version} until `mcpguard pins update {identity.name}`")
+    folder = store.path(install)
+    needs.own(folder)
+    programs = f"{folder}/node_modules/.bin" if request.installer == "npm" else f"{folder}/bin"
+    if request.installer == "npm":
+        line = _with_node(line)
+    elif not os.path.exists(f"{programs}/python"):
+        raise GuardError(f"the Python that {identity.name} ran on is gone: run `mcpguard pins update {identity.name}`")
+    line = line.activating(programs)
+    command = launch.command or (install.programs[0] and f"{programs}/{install.programs[0]}")
+    if not command or not next(on_path(line.running([command])), None):
+        offered = ", ".join(filter(None, install.programs)) or "none"
+        flag = {"npm": "--package", "uv": "--from", "pip": "--spec"}[request.installer]
+        raise GuardError(
+            f"{install.package} has no program {launch.command or 'of its own name'} (its programs: {offered}): "
+            f"write `{flag} {install.package} PROGRAM`"
+        )
+    return line.running([command, *launch.arguments]), install.version
+
+
+def _local_program(launch: Launch) -> str | None:
+    """npx prefers a program that is installed here or globally. The registry's of that name may be a stranger's."""
+    name = launch.request.package
+    if launch.request.installer != "npm" or launch.request.version or launch.command or "/" in name:
+        return None
+    near = (f"{folder}/node_modules/.bin/{name}" for folder in ancestors(launch.line.cwd))
+    installed = (path for path in on_path(launch.line.running([name])) if outer_modules(os.path.realpath(path)))
+    return next(filter(os.path.isfile, (*near, *installed)), None)
+
+
+def _with_node(line: Line) -> Line:
+    """A host with a bare PATH names npx by its full path, and its Node lies beside it."""
+    if "/" in line.words[0] and not next(on_path(line.running(["node"])), None):
+        return line.activating(os.path.dirname(line.absolute(line.words[0])))
+    return line
