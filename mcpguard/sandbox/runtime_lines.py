@@ -1,5 +1,6 @@
 """Sees through `env`, `sh -c` and interpreters to the command and the script that a line really runs."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ _NODE_VALUE_FLAGS = frozenset(
     {"-r", "--require", "--import", "--loader", "--experimental-loader", "--env-file", "-C", "--conditions", "--title"}
 )
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_BUILTIN = re.compile(r"[.:]|command|echo|eval|exec|exit|export|kill|pwd|read|set|source|time|trap|type|ulimit|umask")
 _HOME = re.compile(r"\$HOME\b|\$\{HOME\}")
 _SHELL_PIECE = re.compile(
     r"""(?P<gap>[ \t]+|\\\n)|(?P<end>&&|[;\n])|(?P<operator>[|&()<>])|'(?P<single>[^']*)'"""
@@ -85,6 +87,12 @@ def shell_script(line: Line) -> str | None:
             if not flag.startswith("-"):
                 break
     return None
+
+
+def reads_profile(line: Line) -> bool:
+    """Whether this is a login or interactive shell, which takes its PATH from the user's start-up files."""
+    flags = itertools.takewhile(lambda word: word.startswith("-"), line.words[1:])
+    return line.name in SHELLS and any(re.fullmatch(r"--login|-[a-z]*[li][a-z]*", flag) for flag in flags)
 
 
 def shell_commands(line: Line, script: str) -> Iterator[Line]:
@@ -160,10 +168,10 @@ def _inside_env(line: Line) -> Line | None:
 
 def _inside_shell(line: Line) -> Line | None:
     script = shell_script(line)
-    if script is None or line.words[-1] != script or not _split(script)[1]:
+    if script is None or line.words[-1] != script or reads_profile(line) or not _split(script)[1]:
         return None
     commands = list(shell_commands(line, script))
-    return commands[0] if len(commands) == 1 else None
+    return commands[0] if len(commands) == 1 and not _BUILTIN.fullmatch(commands[0].words[0]) else None
 
 
 def _split(script: str) -> tuple[list[list[str]], bool]:
@@ -175,16 +183,16 @@ def _split(script: str) -> tuple[list[list[str]], bool]:
         kind = piece.lastgroup or "stray"
         text = piece[kind]
         if kind in ("gap", "end", "operator", "stray"):
-            is_plain &= kind in ("gap", "end")
+            is_plain &= kind == "gap" or text == "\n" or (kind == "end" and bool(commands[-1]))
             in_word = False
             if kind != "gap":
                 commands.append([])
             continue
         if kind in ("bare", "double"):
-            if kind == "bare" and not in_word and text.partition("/")[0] == "~":
+            if kind == "bare" and not in_word and text.startswith("~/"):
                 text = "${HOME}" + text[1:]
             is_plain &= not set(_HOME.sub("", text)) & set("$`\\" if kind == "double" else "$`*?[{#~!")
             text = _HOME.sub(lambda _: home, text)
         commands[-1].append(commands[-1].pop() + text if in_word else text)
         in_word = True
-    return [words for words in commands if words], is_plain
+    return [words for words in commands if words], is_plain and not script.rstrip().endswith("&&")

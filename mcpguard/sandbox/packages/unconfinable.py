@@ -2,7 +2,7 @@
 
 import re
 
-from mcpguard.sandbox.runtime_lines import Line
+from mcpguard.sandbox.runtime_lines import Line, reads_profile
 
 _ENGINES = ("docker", "podman", "nerdctl", "docker-compose")
 _SWITCH = re.compile(r"-[dit]+|--(rm|init|interactive|tty|detach|privileged|read-only|quiet)|-[qP]|-.*=.*|-[a-z].+")
@@ -21,6 +21,11 @@ def reason(line: Line) -> str | None:
         ("bun", "x"),
     ]:
         return f"{line.name} would fetch packages inside the sandbox, which has no registry: write the line with npx"
+    if reads_profile(line):
+        return (
+            f"{line.name} cannot read its start-up files in the sandbox, so it might find another version of the "
+            "program than you meant: give the program's full path as the command"
+        )
     return None
 
 
