@@ -1,0 +1,36 @@
+"""Loads the organisation's layers and the user's. With no file to read, no parser is imported."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mcpguard import folders
+from mcpguard.grants import Grants
+from mcpguard.identity import Identity
+from mcpguard.policy.engine import Policy
+from mcpguard.policy.organisation import origins, watched
+from mcpguard.policy.servers import Person
+from mcpguard.policy.sources import Origin
+
+
+def load_policy(
+    sources: Sequence[str],
+    flags: Grants,
+    identity: Identity | None = None,
+    *,
+    organisation: Path | None = folders.ORGANISATION,
+    person: Person | None = None,
+) -> Policy:
+    """Raises UsageError with file, line, cause and hint.
+
+    Only commands that start no server leave the organisation out, or speak for another person.
+    """
+    stamps = watched(organisation) if organisation else {}
+    files = [*(origins(organisation) if organisation else ()), *map(Origin.named, sources)]
+    if not files:
+        return Policy([], flags, [], stamps)
+    from mcpguard.policy.building import Builder
+
+    builder = Builder()
+    layers = [layer for origin in files for layer in builder.layers(origin)]
+    applying = [layer for layer in layers if all(scope.applies(identity, person) for scope in layer.scopes)]
+    return Policy(applying, flags, builder.sources, stamps | builder.stamps)

@@ -1,0 +1,185 @@
+"""Keys such as `edits.*.path`: which of a call's values they select, and whether a tool's schema declares them."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+from mcpguard.policy.spelling import fold
+
+ANY, DEEP = "*", "**"
+_DOT = re.compile(r"(?<!\\)\.")
+_JSON_STARTS = frozenset('[{"-0123456789tfn')
+_JSON_LAYERS = 4  # of JSON within strings within JSON
+_SCHEMA_PARTS = 256  # at one level; a hostile schema may refer to itself without end
+
+
+class Gap(Enum):
+    ABSENT = "the key is missing"
+    DOUBTFUL = "the server may see something here that we cannot"
+
+
+Selected = tuple[Any, bool]
+"""A value or a Gap, and whether it counts only if its type fits the matcher."""
+
+
+@dataclass(frozen=True)
+class Selector:
+    text: str
+
+    @cached_property
+    def steps(self) -> tuple[str, ...]:
+        return tuple(step.replace("\\.", ".") for step in _DOT.split(self.text))
+
+    @cached_property
+    def _spellings(self) -> list[frozenset[str]]:
+        """For each step, the folded keys that a server could take for it. Some flatten `a.b` into one key."""
+        ends = range(len(self.steps) + 1)
+        return [frozenset(fold(".".join(self.steps[start:end])) for end in ends[start + 1 :]) for start in ends]
+
+    @property
+    def first_keys(self) -> frozenset[str] | None:
+        """One of these is among the folded keys of every call in which something is selected. None for a wildcard."""
+        return None if self.steps[0] in (ANY, DEEP) else self._spellings[0]
+
+    @property
+    def is_deep(self) -> bool:
+        return DEEP in self.steps
+
+    def select(self, arguments: object, *, strict: bool) -> list[Selected]:
+        """`strict` is for `allow`, where only a list can hide in a string under a named key."""
+        steps, last = self.steps, len(self.steps)
+        selected: list[Selected] = []
+        pending: list[tuple[Any, int, bool, int]] = [(arguments, 0, False, 0)]
+        while pending:
+            value, at, loose, layers = pending.pop()
+            step = steps[at] if at < last else None
+            if step == DEEP:
+                pending.append((value, at + 1, True, layers))
+                if isinstance(value, dict | list):
+                    pending += [(child, at, True, layers) for child in _children(value)]
+                elif isinstance(value, str):
+                    pending += [(inner, at, True, layers + 1) for inner in _decoded(value, layers)]
+            elif value is Gap.DOUBTFUL:
+                selected.append((value, False))
+            elif loose and at and steps[at - 1] == DEEP and step is None:
+                selected.append((value, True))  # the step before has already queued what lies inside
+            elif isinstance(value, list):
+                if step and step.isdecimal():
+                    value = value[int(step) : int(step) + 1]
+                if not value and not loose:
+                    selected.append((Gap.ABSENT, False))
+                if not (at and steps[at - 1] == DEEP and step != ANY):
+                    taken = step is not None and (step == ANY or step.isdecimal())
+                    pending += [(item, at + taken, loose, layers) for item in value]
+            elif step is None:
+                selected.append((value, loose))
+                if isinstance(value, str):
+                    for inner in _decoded(value, layers):
+                        if isinstance(inner, list) or not strict:
+                            pending.append((inner, at, True, layers + 1))
+                elif isinstance(value, dict) and layers:
+                    pending += [(child, at, True, layers) for child in value.values()]
+            elif isinstance(value, dict):
+                children = value.values() if step == ANY else self._children_named(value, at)
+                pending += [(child, at + 1, loose, layers) for child in children]
+                if not loose and (not value if step == ANY else step not in value):
+                    selected.append((Gap.ABSENT, False))
+            elif not loose:
+                selected.append((Gap.ABSENT if value is None else Gap.DOUBTFUL, False))
+        return selected
+
+    def _children_named(self, value: dict[str, Any], at: int) -> list[Any]:
+        step, spellings = self.steps[at], self._spellings[at]
+        return [
+            child if key == step else Gap.DOUBTFUL
+            for key, child in value.items()
+            if key == step or fold(key) in spellings
+        ]
+
+    def is_declared(self, schema: object, arguments: object = None) -> bool:
+        """False for a decoy: a key that the tool does not take, sent so that its default applies to the real one."""
+        if self.first_keys is None:
+            keys = arguments if isinstance(arguments, dict) else ()
+            return all(_declares(schema, [key]) for key in keys)
+        return _declares(schema, self.steps)
+
+
+def _children(value: dict[str, Any] | list[Any]) -> Any:
+    return value.values() if isinstance(value, dict) else value
+
+
+def _decoded(text: str, layers: int) -> list[Any]:
+    """What a server that parses JSON out of strings finds in this one, if anything."""
+    if text.lstrip()[:1] not in _JSON_STARTS:
+        return []
+    try:
+        value = _DECODER.decode(text)
+    except ValueError:
+        return []
+    except (RecursionError, ArithmeticError):
+        return [Gap.DOUBTFUL]
+    return [value if layers < _JSON_LAYERS else Gap.DOUBTFUL]
+
+
+def _keep_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Parsers differ on which of two equal keys wins, so both values are judged."""
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        value = {key: [] for key in value}
+        for key, item in pairs:
+            value[key].append(item)
+    return value
+
+
+_DECODER = json.JSONDecoder(
+    parse_float=Decimal,
+    parse_int=Decimal,
+    parse_constant=lambda _: Gap.DOUBTFUL,
+    object_pairs_hook=_keep_duplicates,
+    strict=False,
+)
+
+
+def _declares(root: object, steps: Sequence[str]) -> bool:
+    """An object that lists no `properties` says nothing about its keys."""
+    schemas = [root]
+    for step in steps:
+        if step == DEEP:
+            return True
+        parts = list(_parts(schemas, root))
+        listed = [part["properties"] for part in parts if isinstance(part.get("properties"), Mapping)]
+        if not listed:
+            return True
+        if step == ANY or step.isdecimal():
+            schemas += [schema for properties in listed for schema in properties.values()]
+            continue
+        schemas = [properties[step] for properties in listed if step in properties]
+        if not schemas:
+            maps = [part.get("additionalProperties") or part.get("patternProperties") for part in parts]
+            return any(isinstance(schema, Mapping) for schema in maps)
+    return True
+
+
+def _parts(schemas: list[Any], root: object) -> Iterator[Mapping[str, Any]]:
+    """The schemas, with those that they refer to, combine or hold as items."""
+    pending = list(schemas)
+    for _ in range(_SCHEMA_PARTS):
+        if not pending:
+            return
+        schema = pending.pop()
+        if isinstance(schema, list):
+            pending += schema
+        elif isinstance(schema, Mapping):
+            yield schema
+            pending += [schema[key] for key in ("anyOf", "oneOf", "allOf", "items", "prefixItems") if key in schema]
+            if isinstance(reference := schema.get("$ref"), str) and reference.startswith("#"):
+                target: Any = root
+                for name in reference.split("/")[1:]:
+                    name = name.replace("~1", "/").replace("~0", "~")
+                    target = target.get(name) if isinstance(target, Mapping) else None
+                pending.append(target)

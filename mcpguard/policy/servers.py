@@ -1,0 +1,120 @@
+"""Says which servers and which people a part of a policy is about."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from mcpguard.identity import Identity
+from mcpguard.policy.globs import Names
+from mcpguard.policy.model import RuleRef
+from mcpguard.policy.spelling import climbs, plain_uri
+from mcpguard.policy.urls import parse_url
+
+
+def _matches(globs: Sequence[str], text: str, star: str = ".") -> bool:
+    return bool(Names(globs, star=star, guard_host=True).matching(text))
+
+
+def _package(kind: str, name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower() if kind == "pypi" else name
+
+
+@dataclass(frozen=True)
+class ServerPattern:
+    """Never `--name`, which the user picks."""
+
+    kind: str
+    """npm, pypi, command or url."""
+    words: Sequence[str]
+    versions: Sequence[str] = ()
+
+    def matches(self, identity: Identity) -> bool:
+        if self.kind == "command":
+            return self._starts(identity.command)
+        if self.kind != identity.kind:
+            return False
+        if self.kind == "url":
+            url = parse_url(identity.source)
+            if url is None or plain_uri(identity.source) is None:
+                return False
+            return _matches([glob.rstrip("/") for glob in self.words], str(url).rstrip("/"))
+        if not _matches([_package(self.kind, glob) for glob in self.words], _package(self.kind, identity.source)):
+            return False
+        # Before a package is fetched its version is open, and it is judged again afterwards.
+        return not self.versions or identity.version is None or _matches(self.versions, identity.version)
+
+    def _starts(self, command: Sequence[str]) -> bool:
+        program = shutil.which(command[0]) if len(command) >= len(self.words) else None
+        if program is None:
+            return False
+        folder, name = os.path.split(program)
+        spellings = [os.path.join(os.path.realpath(folder), name), os.path.realpath(program)]
+        if not climbs(program):
+            spellings.append(os.path.abspath(program))
+        return any(_matches(self.words[:1], path, "[^/]") for path in spellings) and all(
+            glob == word or (_matches([glob], word) and not climbs(word))
+            for glob, word in zip(self.words[1:], command[1:], strict=False)
+        )
+
+
+@dataclass(frozen=True)
+class ServerList:
+    patterns: Sequence[ServerPattern]
+    rule: RuleRef
+
+
+@dataclass(frozen=True)
+class Person:
+    """Names and numeric ids."""
+
+    user: frozenset[str]
+    groups: frozenset[str]
+
+    @classmethod
+    def current(cls) -> Self:
+        """From the user id and the system databases, since a process can drop groups and set variables."""
+        import grp
+        import pwd
+
+        uid = os.getuid()
+        try:
+            account = pwd.getpwuid(uid)
+        except KeyError:
+            return cls(frozenset({str(uid)}), frozenset(map(str, {os.getgid(), *os.getgroups()})))
+        groups = set()
+        for gid in os.getgrouplist(account.pw_name, account.pw_gid):
+            groups.add(str(gid))
+            try:
+                groups.add(grp.getgrgid(gid).gr_name)
+            except KeyError:
+                continue
+        return cls(frozenset({account.pw_name, str(uid)}), frozenset(groups))
+
+
+@dataclass(frozen=True)
+class Audience:
+    """A `when` or an `unless`. Every key that it states must match."""
+
+    servers: Sequence[ServerPattern] = ()
+    users: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+
+    def includes(self, identity: Identity | None, person: Person | None) -> bool:
+        if self.servers and not (identity and any(server.matches(identity) for server in self.servers)):
+            return False
+        if not self.users and not self.groups:
+            return True
+        person = person or Person.current()
+        return bool((not self.users or self.users & person.user) and (not self.groups or self.groups & person.groups))
+
+
+@dataclass(frozen=True)
+class Scope:
+    when: Audience
+    unless: Audience | None
+
+    def applies(self, identity: Identity | None, person: Person | None) -> bool:
+        return self.when.includes(identity, person) and not (self.unless and self.unless.includes(identity, person))
