@@ -15,7 +15,9 @@ import structlog
 
 from mcpguard import __version__, folders
 from mcpguard.audit import chain
+from mcpguard.audit.extras import require_extra
 from mcpguard.audit.logfile import RESERVE, LogFile
+from mcpguard.audit.shipping import start_shipper
 from mcpguard.errors import GuardError
 from mcpguard.protocol.wire import Json, Object, encode
 
@@ -44,7 +46,11 @@ class SessionLog:
         self._scrub = scrub
         self._content = content
         self._key = chain.signing_key()
+        if otlp:
+            require_extra("otlp", "audit.otlp")
         self._file = _ChainedFile(self.path, max_size)
+        if otlp:
+            start_shipper(self.path, otlp)
         self._signed = 0
         self._closed = False
         # The context fixes the order of the fields that every line starts with.
@@ -59,7 +65,11 @@ class SessionLog:
             fields |= _author() | {"content": self._content, "public_key": chain.public_key(self._key)}
         elif isinstance(text := fields.get("text"), str):
             fields |= self._kept_of_text(text)
-        self._record(event, fields)
+        try:
+            self._record(event, fields)
+        finally:
+            if self._file.count == 0:  # a session that could not start leaves no file
+                self.close()
 
     def message(self, fields: Object, wire: bytes, *, whole: bool) -> None:
         """Record a message. Both arguments are already redacted, and `fields` is ours to change."""
@@ -198,8 +208,8 @@ def _author() -> dict[str, Any]:
 
 
 def _without_content(fields: Object) -> Object:
-    """Facts hold the paths in a call's arguments, and a finding's path is made of the body's keys."""
-    kept = {name: value for name, value in fields.items() if name != "facts"}
+    """Facts and reasons can quote a call's arguments, and a finding's path is made of the body's keys."""
+    kept = {name: value for name, value in fields.items() if name not in ("facts", "reason")}
     return kept | {"findings": [finding | {"path": None} for finding in fields.get("findings") or ()]}
 
 

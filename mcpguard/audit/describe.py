@@ -1,0 +1,201 @@
+"""Puts records into words, for the terminal and the report. What comes back is still hostile text."""
+
+import shlex
+from datetime import datetime
+from enum import IntEnum
+from typing import NamedTuple
+
+from mcpguard.audit.records import Finding, Record, as_text, dig
+from mcpguard.audit.timeline import outcome_of
+
+_GIST = 160
+_CONTEXT = 240
+
+
+class Level(IntEnum):
+    ROUTINE = 0
+    NOTICE = 1
+    WARNING = 2
+    ALERT = 3
+
+
+class Concern(NamedTuple):
+    level: Level
+    title: str
+
+
+_FINDINGS = {
+    "injection": Concern(Level.ALERT, "Text that tries to instruct the model"),
+    "hidden_text": Concern(Level.WARNING, "Hidden text"),
+    "marker": Concern(Level.NOTICE, "A redaction marker was sent back"),
+    "pii": Concern(Level.NOTICE, "Personal data"),
+    "pattern": Concern(Level.NOTICE, "A policy's pattern matched"),
+}
+_DECISIONS = {
+    "deny": Concern(Level.WARNING, "Denied by the guard"),
+    "drop": Concern(Level.NOTICE, "Dropped by the guard"),
+    "ask": Concern(Level.NOTICE, "Held for consent"),
+}
+_SANDBOX = {
+    "refused_name": Concern(Level.ALERT, "Tried to reach a host that was not granted"),
+    "refused_connection": Concern(Level.ALERT, "Tried to reach a host that was not granted"),
+    "refused_syscall": Concern(Level.WARNING, "The sandbox refused a system call"),
+    "refused_path": Concern(Level.WARNING, "The sandbox refused a path"),
+    "protection": Concern(Level.WARNING, "A protected file changed"),
+}
+_PINS = {
+    "poisoned": Concern(Level.ALERT, "A definition looks poisoned"),
+    "changed": Concern(Level.ALERT, "A pinned definition changed"),
+    "added": Concern(Level.WARNING, "A definition appeared after pinning"),
+}
+
+
+def concerns(record: Record) -> set[Concern]:
+    """Why a reviewer should look at this record."""
+    match record.event:
+        case "message":
+            found = {finding_concern(record, finding) for finding in record.findings}
+            found.add(_DECISIONS.get(record.decision or ""))
+        case "sandbox":
+            found = {_SANDBOX.get(record.kind or "")}
+        case "pins":
+            found = {_PINS.get(record.change or "")}
+        case "consent" if record.outcome == "refused":
+            found = {Concern(Level.WARNING, "The user refused consent")}
+        case "policy" if record.outcome == "kept":
+            found = {Concern(Level.WARNING, "A changed policy was not loaded")}
+        case "start" if record.command and not is_confined(record):
+            found = {Concern(Level.WARNING, "Ran without a sandbox")}
+        case _:
+            found = set()
+    return {concern for concern in found if concern}
+
+
+def level(record: Record) -> Level:
+    return max((concern.level for concern in concerns(record)), default=Level.ROUTINE)
+
+
+def is_confined(start: Record) -> bool:
+    return bool(dig(start.walls, "confined"))
+
+
+def finding_concern(record: Record, finding: Finding) -> Concern | None:
+    if finding.category != "secrets":
+        return _FINDINGS.get(finding.category)
+    if not finding.strong:
+        return None
+    if record.direction == "to_server":
+        return Concern(Level.ALERT, "A secret was addressed to the server")
+    return Concern(Level.WARNING, "The server returned a secret")
+
+
+def timestamp(time: datetime) -> str:
+    """Of a time in UTC, to the millisecond."""
+    return time.isoformat(" ", "milliseconds").removesuffix("+00:00")
+
+
+def tag(record: Record) -> str:
+    """One word: a message's verdict, or the kind of event."""
+    return (record.event == "message" and record.decision) or record.event
+
+
+def headline(record: Record) -> str:
+    match record.event:
+        case "start":
+            return words(record.server, record.url or shlex.join(record.command or ()))
+        case "message":
+            arrow = "→" if record.direction == "to_server" else "←"
+            return words(arrow, record.method, record.tool, gist(record))
+        case "sandbox":
+            times = f"({record.count} times)" if record.count > 1 else None
+            what = (record.kind or "").replace("_", " ")
+            return words(what, destination(record), record.syscall, record.access, record.path, times)
+        case "consent":
+            return words(record.outcome, record.tool or record.method, record.via and f"({record.via})")
+        case "pins":
+            return words(record.change, shorten(", ".join(record.items), _GIST))
+        case "policy":
+            return words(record.outcome, record.error)
+        case "end":
+            return words(record.reason, None if record.status is None else f"(status {record.status})")
+        case "checkpoint":
+            return "the seal" if record.final else ""
+    if record.dropped:
+        return f"({record.dropped} dropped)"
+    return _unkept(record) if record.text is None else shorten(record.text, _GIST)
+
+
+def step(record: Record) -> str:
+    """A record that follows its request."""
+    if record.event != "message":
+        return words(record.event, headline(record))
+    if record.kind == "request":
+        return f"decided again: {record.decision}"
+    if record.kind == "notification":
+        return "cancelled"
+    outcome = outcome_of(record)
+    what = "mcpguard answered" if outcome == "guard" else outcome.replace("_", " ")
+    took = None if record.duration_ms is None else f"after {record.duration_ms:,.1f} ms"
+    verdict = None if record.decision == "allow" else f"({record.decision})"
+    return f"{words(what, took, verdict)}: {gist(record)}"
+
+
+def gist(record: Record) -> str:
+    """The part of a message that a person reads first."""
+    body = record.body()
+    if body is None:
+        return _unkept(record)
+    parts = [
+        dig(body, "params", "arguments"),
+        dig(body, "error", "message"),
+        dig(body, "result", "content", 0, "text"),
+        dig(body, "result"),
+        None if record.tool else dig(body, "params"),
+        body if record.kind == "invalid" else None,
+    ]
+    return shorten(as_text(next((part for part in parts if part is not None), "")), _GIST)
+
+
+def grounds(record: Record) -> str:
+    """The rules and findings behind a verdict."""
+    rules = [f"rule {rule}" for rule in record.rules if record.decision != "allow"]
+    findings = dict.fromkeys(f"{finding.category}: {finding.kind}" for finding in record.findings)
+    return "; ".join([*rules, *findings]) or record.reason or ""
+
+
+def destination(record: Record) -> str | None:
+    host = record.host or record.address
+    if host and record.port:
+        return f"[{host}]:{record.port}" if ":" in host else f"{host}:{record.port}"
+    return host
+
+
+def place(finding: Finding) -> str:
+    return ".".join(map(str, finding.path or ()))
+
+
+def contexts(record: Record) -> list[str]:
+    """For each finding, the text around it."""
+    body = record.body() if record.findings else None
+    return [_context(dig(body, *finding.path or ()), finding) for finding in record.findings]
+
+
+def _context(text: object, finding: Finding) -> str:
+    if not isinstance(text, str):
+        return ""
+    found = text.find(finding.fingerprint) if finding.fingerprint else 0
+    start = max(0, found - _CONTEXT // 2)
+    return ("…" if start else "") + shorten(text[start : start + _CONTEXT + 1], _CONTEXT)
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def _unkept(record: Record) -> str:
+    size = "" if record.size is None else f"({record.size:,} bytes)"
+    return words(size, shorten(record.message_start or "", _GIST))
+
+
+def words(*parts: str | None) -> str:
+    return " ".join(filter(None, parts))

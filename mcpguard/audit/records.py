@@ -1,0 +1,150 @@
+"""A line of a log as the readers see it. Logs may come from anywhere, so every field's type is checked."""
+
+import re
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from mcpguard.protocol.wire import Json, encode
+
+_NULL = Raw(b"null")
+_YEARS = range(1970, 2262)  # what nanoseconds in 64 bits can hold, as OTLP and Parquet need
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
+_ESCAPE = re.compile(rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})")
+
+
+class Rule(Struct, gc=False):
+    id: str
+    file: str | None = None
+    line: _Count | None = None
+
+    def __str__(self) -> str:
+        return f"{self.id} ({self.file}:{self.line})" if self.line else self.id
+
+
+class Finding(Struct, gc=False):
+    category: str
+    kind: str
+    path: list[str | int] | None = None
+    strong: bool = False
+    fingerprint: str | None = None
+
+
+class CallInFlight(Struct, gc=False):
+    id: Raw = _NULL
+    method: str | None = None
+    tool: str | None = None
+
+
+class Record(Struct, gc=False):
+    """The fields that some command reads. docs/log.md says which events have which."""
+
+    seq: _Count
+    time: datetime
+    session: str
+    event: str
+    # start
+    user: str | None = None
+    machine: str | None = None
+    host_program: str | None = None
+    server: str | None = None
+    source: str | None = None
+    server_version: str | None = None
+    command: list[str] | None = None
+    url: str | None = None
+    policy_digest: str | None = None
+    walls: dict[str, Any] | None = None
+    public_key: str | None = None
+    # message
+    direction: str | None = None
+    kind: str | None = None
+    method: str | None = None
+    id: Raw = _NULL
+    tool: str | None = None
+    decision: str | None = None
+    rules: tuple[Rule, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    duration_ms: float | None = None
+    reason: str | None = None
+    origin: str | None = None
+    message: Raw = _NULL
+    message_start: str | None = None
+    size: _Count | None = None
+    # sandbox
+    host: str | None = None
+    address: str | None = None
+    port: _Count | None = None
+    syscall: str | None = None
+    path: str | None = None
+    access: str | None = None
+    count: _YEARS = range(1970, 2262)  # what nanoseconds in 64 bits can hold, as OTLP and Parquet need
+_Count = 1
+    notice: str | None = None
+    calls: tuple[CallInFlight, ...] = ()
+    # the other events
+    text: str | None = None
+    dropped: _Count | None = None
+    consent: str | None = None
+    outcome: str | None = None
+    via: str | None = None
+    change: str | None = None
+    items: tuple[str, ...] = ()
+    error: str | None = None
+    status: int | None = None
+    final: bool = False
+
+    def body(self) -> Json:
+        """The message, or None where the log did not keep it whole."""
+        try:
+            return _decode_value(self.message)
+        except (ValueError, ArithmeticError):  # a number or a byte that skipping over the body did not look at
+            return None
+
+    def body_text(self) -> str | None:
+        """As much of the message as the log kept."""
+        return self.message_start or text_of(self.message)
+
+
+_decode_value = msgspec.json.Decoder(float_hook=Decimal).decode
+_decode_record = msgspec.json.Decoder(Record).decode
+
+
+def decode(line: bytes) -> Record | None:
+    """None for a line that is no record."""
+    try:
+        try:
+            record = _decode_record(line)
+        except msgspec.DecodeError:
+            record = _decode_record(spell_out_surrogates(line))
+    except (ValueError, RecursionError):
+        return None
+    return record if record.time.tzinfo is UTC and record.time.year in _YEARS else None
+
+
+def spell_out_surrogates(line: bytes) -> bytes:
+    """Half an emoji stops most JSON readers, and must not hide its record: turn the escape into text."""
+    if b"\\u" not in line:
+        return line
+    return _ESCAPE.sub(lambda escape: b"\\" + escape[0] if escape[1] else escape[0], line)
+
+
+def text_of(raw: Raw) -> str | None:
+    return None if raw == _NULL else str(raw, errors="replace")
+
+
+def as_text(value: Json) -> str:
+    """A string as it is, anything else as JSON."""
+    return value if isinstance(value, str) else encode(value).decode()
+
+
+def dig(value: Json, *path: str | int) -> Json:
+    """What lies at `path` in a peer's JSON, or None."""
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return None
+    return value

@@ -1,0 +1,159 @@
+"""Boils sessions down to what the page shows."""
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from mcpguard.audit import describe
+from mcpguard.audit.describe import Concern, Level
+from mcpguard.audit.reader import Archive, Session
+from mcpguard.audit.records import Record
+from mcpguard.audit.report.activity import Activity
+from mcpguard.audit.tables import Row, Tally, is_connection
+from mcpguard.audit.timeline import Entry, entries
+from mcpguard.audit.verify import Status, Verdict, verify
+from mcpguard.terminal import printable
+
+TIMELINE_ROWS = 60_000
+TABLE_ROWS = 300
+_ROUTINE_BODY, _NOTABLE_BODY = 500, 4000
+
+_UNSEALED = {
+    Status.TAMPERED: Concern(Level.ALERT, "The log was altered"),
+    Status.UNREADABLE: Concern(Level.ALERT, "The log cannot be read"),
+    Status.UNTRUSTED: Concern(Level.WARNING, "The log is signed by an unknown key"),
+    Status.CRASHED: Concern(Level.WARNING, "The log has no seal"),
+    Status.LIVE: Concern(Level.NOTICE, "The session is still running"),
+}
+
+T = TypeVar("T")
+
+
+class Best(Generic[T]):
+    """Keeps a bounded number of items: the gravest, and among those the newest."""
+
+    def __init__(self, limit: int) -> None:
+        self.seen = 0
+        self._limit = limit
+        self._heap: list[tuple[Level, datetime, int, T]] = []
+
+    def add(self, level: Level, time: datetime, item: T) -> None:
+        self.seen += 1
+        keep = heapq.heappush if len(self._heap) < self._limit else heapq.heappushpop
+        keep(self._heap, (level, time, self.seen, item))
+
+    def gravest_first(self) -> list[T]:
+        return [item for *_, item in sorted(self._heap, reverse=True)]
+
+    def oldest_first(self) -> list[T]:
+        return [item for *_, item in sorted(self._heap, key=lambda kept: kept[1:3])]
+
+
+@dataclass
+class Attention:
+    concern: Concern
+    example: str
+    in_timeline: bool
+    count: int = 0
+    servers: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Host:
+    name: str
+    allowed: bool
+    first: datetime
+    count: int = 0
+    servers: set[str] = field(default_factory=set)
+
+
+class Digest:
+    def __init__(self, archive: Archive, keys: Collection[str]) -> None:
+        self.archive = archive
+        self.sessions: list[tuple[Row, Verdict]] = []
+        self.totals: Counter[str] = Counter()
+        self.activity = Activity()
+        self.timeline: Best[list[Any]] = Best(TIMELINE_ROWS)
+        self.findings: Best[Row] = Best(TABLE_ROWS)
+        self.pins: Best[Row] = Best(TABLE_ROWS)
+        self._keys = keys
+        self._attention: dict[Concern, Attention] = {}
+        self._hosts: dict[tuple[str, bool], Host] = {}
+
+    def add(self, session: Session) -> None:
+        verdict = verify(self.archive, session, self._keys)
+        server = session.start.server or "unknown"
+        if concern := _UNSEALED.get(verdict.status):
+            self._attend(concern, server, f"{session.id[:8]}: {verdict.detail}", in_timeline=False)
+        tally = Tally(session)
+        for entry in entries(tally.counting(self.archive.records(session))):
+            if entry.first.event != "checkpoint":
+                self._add_entry(entry, server)
+        row = tally.row()
+        self.totals.update({name: row[name] for name in ("records", "calls", "denied", "findings", "refused")})
+        self.sessions.append((row, verdict))
+
+    def attention(self) -> list[Attention]:
+        return sorted(self._attention.values(), key=lambda item: (-item.concern.level, item.in_timeline, -item.count))
+
+    def hosts(self) -> list[Host]:
+        return sorted(self._hosts.values(), key=lambda host: (host.allowed, -host.count, host.name))
+
+    def _add_entry(self, entry: Entry, server: str) -> None:
+        concerns: dict[Concern, Record] = {}
+        for record in entry.records:
+            concerns |= dict.fromkeys(describe.concerns(record), record)
+            self._tabulate(record, server)
+        for concern, record in concerns.items():
+            self._attend(concern, server, describe.headline(entry.first if record.kind == "request" else record))
+        level = max((concern.level for concern in concerns), default=Level.ROUTINE)
+        self.activity.add(entry.first.time, level)
+        self.timeline.add(level, entry.first.time, _timeline_row(entry, len(self.sessions), level, concerns))
+
+    def _attend(self, concern: Concern, server: str, example: str, *, in_timeline: bool = True) -> None:
+        item = self._attention.setdefault(concern, Attention(concern, example, in_timeline))
+        item.count += 1
+        item.servers.add(server)
+
+    def _tabulate(self, record: Record, server: str) -> None:
+        where = {"record": record, "server": server}
+        for finding, context in zip(record.findings, describe.contexts(record), strict=True):
+            concern = describe.finding_concern(record, finding)
+            level = concern.level if concern else Level.ROUTINE
+            self.findings.add(level, record.time, where | {"finding": finding, "context": context, "level": level})
+        if record.event == "pins":
+            self.pins.add(describe.level(record), record.time, where | {"level": describe.level(record)})
+        elif is_connection(record):
+            key = describe.destination(record) or "unknown", record.kind == "connection"
+            host = self._hosts.setdefault(key, Host(*key, record.time))
+            host.count += record.count
+            host.first = min(host.first, record.time)
+            host.servers.add(server)
+
+
+def _timeline_row(entry: Entry, session: int, level: Level, concerns: Collection[Concern]) -> list[Any]:
+    """In the order in which page.js unpacks it."""
+    first = entry.first
+    limit = _NOTABLE_BODY if level else _ROUTINE_BODY
+    texts = itertools.chain([describe.headline(first)], map(describe.step, entry.records[1:]))
+    steps = [
+        [record.seq, printable(text), printable(describe.grounds(record)), printable(_body(record, limit))]
+        for record, text in zip(entry.records, texts, strict=True)
+    ]
+    return [
+        describe.timestamp(first.time),
+        session,
+        level,
+        printable(describe.tag(entry.verdict)),
+        entry.answer.duration_ms if entry.answer else "no answer" if entry.is_open else None,
+        [concern.title for concern in concerns],
+        steps,
+    ]
+
+
+def _body(record: Record, limit: int) -> str:
+    return describe.shorten(record.body_text() or record.text or record.notice or "", limit)

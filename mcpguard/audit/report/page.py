@@ -1,0 +1,61 @@
+"""Renders a digest. Jinja escapes every value, page.js sets only `textContent`, and the CSP allows nothing else."""
+
+import base64
+from collections import Counter
+from collections.abc import Iterator
+from hashlib import sha256
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup
+
+from mcpguard import __version__
+from mcpguard.audit import describe
+from mcpguard.audit.report.digest import TABLE_ROWS, Digest
+from mcpguard.terminal import printable
+
+
+def render(digest: Digest) -> Iterator[str]:
+    style, script = _asset("page.css"), _asset("page.js")
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "number": "{:,}".format,
+        "time": lambda time: describe.timestamp(time)[:19],
+        "precise_time": describe.timestamp,
+        "place": describe.place,
+    }
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    rows = [row for row, _ in digest.sessions]
+    return environment.from_string(_asset("page.html")).generate(
+        digest=digest,
+        rows=rows,
+        statuses=Counter(verdict.status.value for _, verdict in digest.sessions),
+        data={
+            "sessions": [[printable(row["session"]), printable(row["server"] or "unknown")] for row in rows],
+            "timeline": digest.timeline.oldest_first(),
+        },
+        table_rows=TABLE_ROWS,
+        version=__version__,
+        style=Markup(style),
+        script=Markup(script),
+        policy=(
+            f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+            "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+        ),
+    )
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(sha256(source.encode()).digest()).decode()}'"
+
+
+def _shown(value: object) -> object:
+    if value is None:
+        return ""
+    return printable(value) if type(value) is str else value

@@ -1,0 +1,134 @@
+"""Pairs each request with what belongs to it: consent, sandbox events and its answer."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from mcpguard.audit.records import Record, dig
+from mcpguard.protocol.wire import encode
+
+_PATIENCE = 10_000  # entries held back behind an unanswered request, such as a subscription
+_RESPONSES = ("result", "error")
+_NOT_DELIVERED = ("ask", "drop", "deny")
+_STRICTNESS = ("deny", "drop", "ask", "redact", "warn", "allow")
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """A request with its story, or any other record on its own."""
+
+    records: list[Record]
+    is_call: bool
+    is_open: bool
+    answer: Record | None = None
+    """What the caller got, from its peer or from the guard."""
+
+    @property
+    def first(self) -> Record:
+        return self.records[0]
+
+    @property
+    def request(self) -> Record:
+        """A held request is recorded again once the user has decided."""
+        return next((record for record in reversed(self.records) if record.kind == "request"), self.first)
+
+    @property
+    def response(self) -> Record | None:
+        """What the peer sent back, whether or not it was let through."""
+        return next((it for it in reversed(self.records) if it.kind in _RESPONSES and not it.origin), None)
+
+    @property
+    def verdict(self) -> Record:
+        """The request or its response, whichever met the stricter decision."""
+        request, response = self.request, self.response
+        if response is None or request.decision == "drop":
+            return response or request
+        return min(request, response, key=_leniency)
+
+    @property
+    def outcome(self) -> str:
+        if self.answer:
+            return outcome_of(self.answer)
+        return "unanswered" if self.is_open else "cancelled"
+
+
+def outcome_of(answer: Record) -> str:
+    if answer.origin == "guard":
+        return "guard"
+    if answer.kind == "error":
+        return "error"
+    failed = b'"isError":true' in bytes(answer.message) and dig(answer.body(), "result", "isError") is True
+    return "tool_error" if failed else "result"
+
+
+class Pairing:
+    def __init__(self) -> None:
+        self._open: dict[tuple[bool, bytes], list[Entry]] = {}
+        """A list, since a request that reuses an id in flight is recorded and answered too."""
+
+    def add(self, record: Record) -> Entry:
+        """The entry that `record` starts or joins."""
+        key = _request_of(record)
+        if key is None:
+            return Entry([record], is_call=False, is_open=False)
+        waiting = self._open.get(key)
+        is_request = record.kind == "request"
+        if not waiting or (is_request and waiting[-1].request.decision != "ask"):
+            entry = Entry([record], is_call=is_request, is_open=is_request)
+            if is_request:
+                self._open.setdefault(key, []).append(entry)
+            return entry
+        entry = waiting[-1]
+        entry.records.append(record)
+        if record.kind in _RESPONSES and record.decision not in _NOT_DELIVERED:
+            entry.answer = record
+        if entry.answer or record.kind == "notification":
+            entry.is_open = False
+            waiting.pop()
+            if not waiting:
+                del self._open[key]
+        return entry
+
+    def unanswered(self) -> list[Entry]:
+        return [entry for waiting in self._open.values() for entry in waiting]
+
+
+def entries(records: Iterable[Record]) -> Iterator[Entry]:
+    """Complete entries, in the order in which they began; only a very long call is overtaken."""
+    pairing = Pairing()
+    queue: deque[Entry] = deque()
+    overtaken: dict[Entry, None] = {}
+    for record in records:
+        entry = pairing.add(record)
+        if len(entry.records) == 1:
+            queue.append(entry)
+        elif entry in overtaken and not entry.is_open:
+            del overtaken[entry]
+            yield entry
+        if len(queue) > _PATIENCE:
+            overtaken[queue.popleft()] = None
+        while queue and not queue[0].is_open:
+            yield queue.popleft()
+    yield from overtaken
+    yield from queue
+
+
+def _leniency(record: Record) -> int:
+    return _STRICTNESS.index(record.decision) if record.decision in _STRICTNESS else -1
+
+
+def _request_of(record: Record) -> tuple[bool, bytes] | None:
+    """Whether the request that `record` concerns came from the host, and its id."""
+    if record.event == "message":
+        to_server = record.direction == "to_server"
+        if record.kind == "request":
+            return to_server, bytes(record.id)
+        if record.kind in _RESPONSES:
+            return not to_server, bytes(record.id)
+        if record.method == "notifications/cancelled" and not record.origin:
+            return to_server, encode(dig(record.body(), "params", "requestId"))
+    elif record.event == "consent":
+        return not (record.method or "").startswith(("sampling/", "elicitation/", "roots/")), bytes(record.id)
+    elif record.event == "sandbox" and len(record.calls) == 1:
+        return True, bytes(record.calls[0].id)
+    return None

@@ -1,0 +1,135 @@
+"""`mcpguard log`: the group, and the commands about whole sessions."""
+
+import dataclasses
+from collections import Counter
+from datetime import datetime
+
+import click
+
+from mcpguard.audit import chain, describe, tables
+from mcpguard.audit.prune import is_expired
+from mcpguard.audit.verify import Status, trusted_keys, verify
+from mcpguard.cli import log_export, log_records, log_replay
+from mcpguard.cli.log_options import (
+    Moment,
+    counted,
+    json_option,
+    key_option,
+    open_archive,
+    print_json,
+    print_table,
+    progress,
+    require_sessions,
+    session_options,
+    since_option,
+)
+from mcpguard.notices import tell_user
+from mcpguard.terminal import printable
+
+_COLOURS = {Status.SEALED: "green", Status.LIVE: "blue", Status.CRASHED: "yellow", Status.UNTRUSTED: "yellow"}
+
+
+@click.group(
+    commands=[
+        log_records.show,
+        log_records.search,
+        log_replay.replay,
+        log_export.sql,
+        log_export.report,
+        log_export.export,
+    ]
+)
+def log() -> None:
+    """Search, verify and report on recorded sessions.
+
+    A SESSION is an id, the start of one, a log file or `last`. Times are in UTC.
+    """
+
+
+@log.command("list")
+@session_options
+@since_option
+@json_option
+def list_sessions(log_dirs: list[str], names: list[str], since: datetime | None, as_json: bool) -> None:
+    """List the sessions, oldest first."""
+    archive, sessions = open_archive(log_dirs, names, since)
+    with progress(archive, sessions, "Reading"):
+        rows = [tables.summary(archive, session) for session in sessions]
+    if as_json:
+        print_json(rows)
+    elif not rows:
+        click.echo(printable(f"No sessions in {', '.join(map(str, archive.folders))}."))
+    else:
+        columns = ["server", "user", "machine", "calls", "denied", "findings", "refused", "state"]
+        print_table(
+            [column.upper() for column in ["session", "started (UTC)", *columns]],
+            ([row["session"], describe.timestamp(row["started"])[:19], *map(row.get, columns)] for row in rows),
+        )
+
+
+@log.command("verify")
+@session_options
+@key_option
+@json_option
+def verify_sessions(log_dirs: list[str], names: list[str], keys: list[str], as_json: bool) -> None:
+    """Check that logs are whole and unchanged. Only a sealed log passes."""
+    trusted = trusted_keys(keys)
+    archive, sessions = open_archive(log_dirs, names)
+    require_sessions(archive, sessions)
+    with progress(archive, sessions, "Verifying"):
+        verdicts = [verify(archive, session, trusted) for session in sessions]
+    statuses = Counter(verdict.status for verdict in verdicts)
+    if as_json:
+        print_json([dataclasses.asdict(verdict) for verdict in verdicts])
+    else:
+        for verdict in verdicts:
+            status = click.style(f"{verdict.status:<10}", fg=_COLOURS.get(verdict.status, "red"), bold=True)
+            name = verdict.session if verdict.status is Status.SEALED else verdict.file
+            click.echo(f"{status} {printable(f'{name}: {verdict.detail}')}")
+        records = counted(sum(verdict.records for verdict in verdicts), "record")
+        tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
+        click.echo(f"{counted(len(verdicts), 'log')}, {records}: {tally}")
+    if statuses.keys() != {Status.SEALED}:
+        raise SystemExit(1)
+
+
+@log.command()
+@json_option
+def key(as_json: bool) -> None:
+    """Print the public key that verifies this installation's logs."""
+    public = chain.public_key(chain.signing_key())
+    if as_json:
+        print_json({"public_key": public})
+    else:
+        click.echo(public)
+
+
+@log.command()
+@session_options
+@click.option("--older-than", "cutoff", type=Moment(), required=True, help="An age, such as 90d, or a UTC time.")
+@click.option("--dry-run", is_flag=True, help="Only list what would be deleted.")
+@json_option
+def prune(log_dirs: list[str], names: list[str], cutoff: datetime, dry_run: bool, as_json: bool) -> None:
+    """Delete old logs. Live sessions and other files always stay."""
+    archive, sessions = open_archive(log_dirs, names)
+    expired = [session for session in sessions if is_expired(session, cutoff)]
+    gone = []
+    with progress(archive, expired, "Deleting"):
+        for session in expired:
+            try:
+                if not dry_run:
+                    session.path.unlink()
+                gone.append(session)
+            except OSError as error:
+                tell_user(f"Cannot delete {session.path}: {error.strerror}.")
+            archive.advance(session.size)
+    if as_json:
+        print_json([{"session": session.id, "file": str(session.path), "size": session.size} for session in gone])
+    else:
+        for session in gone:
+            click.echo(printable(str(session.path)))
+        size = sum(session.size for session in gone) / 1e6
+        verb = "Would delete" if dry_run else "Deleted"
+        click.echo(f"{verb} {len(gone):,} of {counted(len(sessions), 'log')} ({size:,.1f} MB).")
+    if gone != expired:
+        raise SystemExit(1)

@@ -1,0 +1,82 @@
+"""`log replay`: what another policy would have made of recorded sessions."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, cast
+
+import click
+
+from mcpguard.audit.describe import words
+from mcpguard.audit.reader import Archive, Session
+from mcpguard.audit.records import Rule
+from mcpguard.cli.log_options import (
+    counted,
+    json_option,
+    open_archive,
+    print_json,
+    print_table,
+    progress,
+    require_sessions,
+    session_options,
+    since_option,
+)
+from mcpguard.grants import Grants
+from mcpguard.identity import Identity
+
+
+@click.command()
+@session_options
+@click.option("-p", "--policy", "policies", multiple=True, required=True, metavar="FILE_OR_NAME", help="A layer.")
+@since_option
+@json_option
+def replay(log_dirs: list[str], names: list[str], policies: list[str], since: datetime | None, as_json: bool) -> None:
+    """List the verdicts that another policy would change. No server is started."""
+    archive, sessions = open_archive(log_dirs, names, since)
+    require_sessions(archive, sessions)
+    with progress(archive, sessions, "Replaying"):
+        changes = list(_changes(archive, sessions, policies))
+    if as_json:
+        print_json(changes)
+        return
+    if changes:
+        print_table(["SESSION:LINE", "SERVER", "MESSAGE", "WAS", "WOULD BE", "WHY"], map(_row, changes))
+    unknown = sum(change["unknowable"] is not None for change in changes)
+    click.echo(
+        f"{counted(len(changes) - unknown, 'verdict')} would change in {counted(len(sessions), 'session')}; "
+        f"{unknown:,} cannot be known from the log."
+    )
+
+
+def _changes(archive: Archive, sessions: Sequence[Session], policies: Sequence[str]) -> Iterator[dict[str, Any]]:
+    from mcpguard.guard.replay import replay
+    from mcpguard.policy.loading import load_policy
+
+    policy_for = functools.cache(lambda identity: load_policy(policies, Grants(), identity))
+    for session in sessions:
+        # The standard parser, since replay needs exact numbers and half emojis as they were.
+        records = (json.loads(line.decode(errors="replace"), parse_float=Decimal) for line, _ in archive.read(session))
+        for change in replay(records, policy_for(_identity(session))):
+            yield {"session": session.id, "server": session.start.server, **dataclasses.asdict(change)}
+
+
+def _identity(session: Session) -> Identity:
+    start = session.start
+    kind, _, source = (start.source or "program:").partition(":")
+    return Identity(start.server or "", cast(Any, kind), source, start.server_version, tuple(start.command or ()))
+
+
+def _row(change: dict[str, Any]) -> list[object]:
+    arrow = "→" if change["direction"] == "to_server" else "←"
+    rules = ", ".join(str(Rule(rule["id"], rule["file"], rule["line"])) for rule in change["rules"])
+    return [
+        f"{change['session'][:8]}:{change['seq']}",
+        change["server"],
+        words(arrow, change["method"], change["tool"]),
+        change["before"],
+        "unknown" if change["unknowable"] else change["after"],
+        change["unknowable"] or rules,
+    ]
