@@ -3,7 +3,6 @@
 Bytes from the sandbox go in, and the bytes that may be sent on come out. No I/O.
 """
 
-import re
 from collections.abc import Callable
 
 import h11
@@ -14,7 +13,6 @@ _LONGEST_HEAD = 256 * 1024
 _TOKEN = frozenset(b"!#$%&'*+-.^_`|~0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
 _POSTGRES_UPGRADES = (bytes.fromhex("0000000804d2162f"), bytes.fromhex("0000000804d21630"))  # to TLS, to GSSAPI
 _HTTP2 = [b"PRI", b"*", b"HTTP/2.0"]
-_AUTHORITY_END = re.compile(rb"[/?#]|$")
 
 
 class Refused(Exception):
@@ -33,7 +31,7 @@ class Inspector:
         self._step: Callable[[bytes], bytes] | None = self._opening
         self._output = bytearray()
         self._held = bytearray()
-        self._sent_early = 0
+        self._sent_ahead = 0
         self._hello = HelloReader()
         self._http = _request_parser()
         self._may_switch = False
@@ -52,20 +50,35 @@ class Inspector:
             raise Refused(str(error)) from None
         except h11.RemoteProtocolError:  # its message quotes the request, which may hold secrets
             raise Refused("a malformed HTTP request") from None
+        self._send(data)
         output, self._output = self._output, bytearray()
-        return bytes(output) + data
+        return bytes(output)
+
+    def _send(self, data: bytes) -> None:
+        self._output += data[self._sent_ahead :]
+        self._sent_ahead = max(0, self._sent_ahead - len(data))
+
+    def _hold_and_send_ahead(self, data: bytes) -> bytes:
+        """For a start too short to judge. No web server acts on it yet, while other protocols may await a reply."""
+        self._held += data
+        self._output += self._held[self._sent_ahead :]
+        self._sent_ahead = len(self._held)
+        return b""
+
+    def _go_on(self, step: Callable[[bytes], bytes] | None, data: bytes) -> bytes:
+        data, self._held, self._step = bytes(self._held) + data, bytearray(), step
+        return data
 
     def _opening(self, data: bytes) -> bytes:
-        data, self._held = bytes(self._held) + data, bytearray()
-        if data.startswith(_POSTGRES_UPGRADES):
-            self._output += data[:8]
+        opening = bytes(self._held) + data[:8]
+        if opening.startswith(_POSTGRES_UPGRADES):
+            data = self._go_on(self._opening, data)
+            self._send(data[:8])
             return data[8:]
-        is_tls = _is_tls(data, self._public_web)
-        if is_tls is None:
-            self._held += data
-            return b""
-        self._step = self._tls if is_tls else self._first_line
-        return data
+        is_tls = _is_tls(opening, self._public_web)
+        if is_tls is None or any(request.startswith(opening) for request in _POSTGRES_UPGRADES):
+            return self._hold_and_send_ahead(data)
+        return self._go_on(self._tls if is_tls else self._first_line, data)
 
     def _tls(self, data: bytes) -> bytes:
         names = self._hello.feed(data)
@@ -77,29 +90,20 @@ class Inspector:
         return bytes(self._hello.received)
 
     def _first_line(self, data: bytes) -> bytes:
-        """Only a whole line shows whether this is HTTP. Its start goes ahead, since other protocols await a reply."""
+        """Only a whole line shows whether this is HTTP."""
         if not self._held:
-            blank, data = data[: len(data) - len(data.lstrip())], data.lstrip()
-            self._output += blank
+            self._send(data[: len(data) - len(data.lstrip())])
+            data = data.lstrip()
         start, newline, _ = data.partition(b"\n")
-        words = (self._held[:64] + start[:64]).split(maxsplit=1)
-        if words and not _TOKEN.issuperset(words[0]):
-            self._step = None
-            return data
-        if not newline:
-            self._hold(data)
-            self._output += data
-            self._sent_early = len(self._held)
-            return b""
+        method = b"".join((self._held[:64] + start[:64]).split()[:1])
+        if not _TOKEN.issuperset(method):
+            return self._go_on(None, data)
+        if not newline and len(self._held) + len(data) <= _LONGEST_HEAD:
+            return self._hold_and_send_ahead(data)
         words = (self._held + start).split()
-        if words == _HTTP2 and self._public_web:
-            raise Refused("HTTP/2 without TLS, whose host cannot be checked")
-        if words == _HTTP2 or not _is_request_line(words):
-            self._step = None
-            return data
-        self._step = self._head
-        data, self._held = bytes(self._held) + data, bytearray()
-        return data
+        if self._public_web and (words == _HTTP2 or not newline):
+            raise Refused("HTTP/2 without TLS, or an endless first line: its host cannot be checked")
+        return self._go_on(self._head if words != _HTTP2 and _is_request_line(words) else None, data)
 
     def _head(self, data: bytes) -> bytes:
         if not self._held and not (data := data.lstrip(b"\r\n")):
@@ -112,8 +116,8 @@ class Inspector:
         if not ends:
             return b""
         head, rest = bytes(self._held[: min(ends)]), bytes(self._held[min(ends) :])
-        self._output += self._pass_head(self._parse(head), head)[self._sent_early :]
-        self._held, self._sent_early, self._step = bytearray(), 0, self._body
+        self._send(self._pass_head(self._parse(head), head))
+        self._held, self._step = bytearray(), self._body
         return self._body(rest)
 
     def _parse(self, head: bytes) -> h11.Request:
@@ -141,18 +145,11 @@ class Inspector:
         while isinstance(event := self._http.next_event(), h11.Data):
             pass
         rest = b"" if event is h11.NEED_DATA else self._http.trailing_data[0]
-        self._output += data[: len(data) - len(rest)]
+        self._send(data[: len(data) - len(rest)])
         if event is not h11.NEED_DATA:
             # We do not see whether a switch was accepted, so what follows is judged like a new connection.
             self._step = self._opening if self._may_switch else self._head
         return rest
-
-    def _hold(self, data: bytes) -> None:
-        self._held += data
-        if len(self._held) > _LONGEST_HEAD:
-            if self._public_web:
-                raise Refused("an HTTP request whose first line is too long")
-            self._step = None
 
 
 class Forwarder(Inspector):
@@ -201,9 +198,8 @@ def _split_target(target: bytes) -> tuple[bytes, bytes]:
     """The authority and the rest of an absolute URL, or of CONNECT's host:port."""
     scheme, slashes, rest = target.partition(b"://")
     rest = rest if slashes and scheme.isalpha() else target
-    end = _AUTHORITY_END.search(rest)
-    assert end
-    return rest[: end.start()], rest[end.start() :]
+    authority = rest.partition(b"/")[0].partition(b"?")[0]
+    return authority, rest[len(authority) :]
 
 
 def _host(authority: bytes) -> str:
