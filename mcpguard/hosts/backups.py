@@ -1,0 +1,56 @@
+"""Private copies of configs as they were before each change. They stay out of projects, where git would find them."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from mcpguard import folders
+
+_KEPT = 20
+_ORIGIN = "origin"
+
+
+def save(config: Path, before: bytes, wrapped_as: bytes | None) -> Path:
+    """`wrapped_as` is what `wrap` is about to write, by which `unwrapped` finds this copy again."""
+    folder = folders.private(_folder(config))
+    folders.write_atomically(folder / _ORIGIN, os.fsencode(config))
+    copy = folder / f"{time.time_ns()}-{_digest(wrapped_as) if wrapped_as else 'unwrap'}.bak"
+    folders.write_atomically(copy, before)
+    for old in _copies(config)[_KEPT:]:
+        old.unlink()
+    return copy
+
+
+def unwrapped(config: Path, content: bytes) -> bytes:
+    """Undo each `wrap` after which the file has not been touched."""
+    for copy in _copies(config):
+        if copy.stem.endswith(_digest(content)):
+            content = copy.read_bytes()
+    return content
+
+
+def earlier(config: Path) -> Iterator[bytes]:
+    """Newest first."""
+    return (copy.read_bytes() for copy in _copies(config))
+
+
+def known_configs() -> list[Path]:
+    return [Path(os.fsdecode(origin.read_bytes())) for origin in sorted(_root().glob(f"*/{_ORIGIN}"))]
+
+
+def _root() -> Path:
+    return folders.state() / "config-backups" / "v1"
+
+
+def _folder(config: Path) -> Path:
+    return _root() / _digest(os.fsencode(os.path.realpath(config)))
+
+
+def _copies(config: Path) -> list[Path]:
+    return sorted(_folder(config).glob("*.bak"), reverse=True)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

@@ -1,0 +1,102 @@
+"""One config file: read, changed in memory, checked, and written back safely."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mcpguard.errors import GuardError, UsageError
+from mcpguard.hosts import jsonc, toml
+from mcpguard.hosts.catalog import Place
+from mcpguard.hosts.changes import Location
+from mcpguard.hosts.entries import Entry, Value, entries_in
+
+_LARGEST = 64 * 1024 * 1024  # Claude Code's file also holds history, and grows to several megabytes
+
+
+@dataclass(frozen=True)
+class Config:
+    place: Place
+    content: bytes
+
+    @classmethod
+    def read(cls, place: Place) -> "Config":
+        try:
+            with place.path.open("rb") as file:
+                content = file.read(_LARGEST + 1)
+        except OSError as error:
+            raise UsageError(f"Cannot read {place.path}: {error.strerror}.") from None
+        if len(content) > _LARGEST:
+            raise UsageError(f"{place.path} is larger than {_LARGEST >> 20} MiB.")
+        return cls(place, content)
+
+    @property
+    def is_toml(self) -> bool:
+        return self.place.path.suffix.lower() == ".toml"
+
+    @cached_property
+    def data(self) -> Value:
+        try:
+            data = (toml if self.is_toml else jsonc).load(self.content.decode())
+        except UnicodeDecodeError as error:
+            line = self.content.count(b"\n", 0, error.start) + 1
+            raise UsageError(f"{self.place.path}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{self.place.path}: not valid {'TOML' if self.is_toml else 'JSON'}: {error}") from None
+        if not isinstance(data, dict):
+            raise UsageError(f"{self.place.path}: expected an object at the top.")
+        return data
+
+    @property
+    def entries(self) -> list[Entry]:
+        return list(entries_in(self.place, self.data))
+
+    def changing(self, values: Mapping[Location, Value]) -> "Config":
+        """With these entries changed. The result is read again, and must mean exactly what was intended."""
+        if not values:
+            return self
+        intended = dict(self.data)
+        for (*parents, name), value in values.items():
+            table: Any = intended
+            for key in parents:
+                table[key] = dict(table[key])
+                table = table[key]
+            table[name] = value
+        try:
+            text = (toml if self.is_toml else jsonc).update(self.content.decode(), values)
+            changed = Config(self.place, text.encode())
+            if changed.data == intended:
+                return changed
+        except (ValueError, UsageError):
+            pass
+        raise GuardError(f"{self.place.path} is laid out in a way that mcpguard cannot edit safely. Edit it by hand.")
+
+    def replace_with(self, content: bytes) -> None:
+        """Atomically, behind any symlink, with the mode, owner and extended attributes that the file has."""
+        target = Path(os.path.realpath(self.place.path))
+        try:
+            if not os.access(target, os.W_OK):
+                raise GuardError(f"{self.place.path} is read-only, so it was left as it is.")
+            with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
+                draft = Path(scratch, "draft")
+                _write_like(draft, content, target)
+                if target.read_bytes() != self.content:
+                    raise GuardError(f"{self.place.path} changed meanwhile, so it was left as it is. Run this again.")
+                os.replace(draft, target)
+        except OSError as error:
+            raise GuardError(f"Cannot write {self.place.path}: {error.strerror}.") from None
+
+
+def _write_like(draft: Path, content: bytes, model: Path) -> None:
+    with draft.open("wb") as file:
+        owner, ours = model.stat(), draft.stat()
+        if (owner.st_uid, owner.st_gid) != (ours.st_uid, ours.st_gid):
+            os.chown(draft, owner.st_uid, owner.st_gid)
+        shutil.copystat(model, draft)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())

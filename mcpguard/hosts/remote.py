@@ -1,0 +1,85 @@
+"""Turns a remote entry into `mcpguard run --url URL` and back. Header values move to `env`, never to the command."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from mcpguard.hosts.entries import Entry, Unsupported, Value, replacing, table
+
+_HTTP_TYPES = (None, "http", "sse", "streamable-http", "streamableHttp", "streamable_http")
+_SIGN_IN_KEYS = ("oauth", "auth", "oauth_resource", "scopes", "headersHelper", "authProviderType", "bearer_token")
+_BEARER = "bearer_token_env_var"
+_VARIABLE_HEADERS = "env_http_headers"
+
+
+def wrapped(entry: Entry, guard: Sequence[str], holds_secret: Callable[[str], bool]) -> Value:
+    """`guard` is the command up to where `--url` goes."""
+    assert entry.url_key
+    url = entry.value[entry.url_key]
+    _check(entry, url, holds_secret)
+    headers = table(entry.value.get(_headers_key(entry)))
+    variables = _variables(list(headers))
+    passed = table(entry.value.get(_VARIABLE_HEADERS))
+    flags = [word for header, name in (variables | passed).items() for word in ("--header-env", f"{header}={name}")]
+    changes: dict[str, Value] = {
+        entry.url_key: {"command": guard[0], "args": [*guard[1:], "--url", url, *flags]},
+        "type": {"type": "stdio"},
+        "args": {},
+    }
+    moved = {variables[header]: value for header, value in headers.items()}
+    if isinstance(entry.value.get("env"), dict):
+        changes |= {_headers_key(entry): {}, "env": {"env": entry.env | moved}}
+    else:
+        changes |= {_headers_key(entry): {"env": moved} if moved else {}, "env": {}}
+    changes[_VARIABLE_HEADERS] = {"env_vars": list(passed.values())} if passed else {}
+    return replacing(entry.value, changes)
+
+
+def unwrapped(entry: Entry, earlier: Entry | None) -> Value:
+    """`earlier` is the entry before it was wrapped, if a backup has it: it tells which spelling the user had."""
+    if entry.flag_values("--header-file"):
+        raise Unsupported("its headers are in a file, which the host cannot read: move them to `env` and --header-env")
+    url = entry.flag_values("--url")[-1]
+    variables = dict(flag.partition("=")[::2] for flag in entry.flag_values("--header-env"))
+    headers = {header: entry.env[name] for header, name in variables.items() if name in entry.env}
+    passed = {header: name for header, name in variables.items() if name not in entry.env}
+    if passed and not entry.is_codex:
+        raise Unsupported(f"its `env` does not set {min(passed.values())}, so that header cannot be restored")
+    others = {name: value for name, value in entry.env.items() if name not in variables.values()}
+    usual = {"type": "sse" if url.endswith("/sse") else "http"}
+    before = earlier if earlier and earlier.url_key else None
+    keeps_env = not entry.is_codex and (others or (before and "env" in before.value))
+    changes: dict[str, Value] = {
+        "command": {(before and before.url_key) or entry.place.host.url_key: url},
+        "args": {},
+        "type": {"type": (before.value if before else {}).get("type", usual["type"])},
+        "env": ({_headers_key(entry): headers} if headers else {}) | ({"env": others} if keeps_env else {}),
+        "env_vars": {_VARIABLE_HEADERS: passed} if passed else {},
+    }
+    return replacing(entry.value, changes)
+
+
+def _check(entry: Entry, url: str, holds_secret: Callable[[str], bool]) -> None:
+    if entry.value.get("type") not in _HTTP_TYPES or url.lower().startswith(("ws:", "wss:", "unix:", "pipe:")):
+        raise Unsupported("mcpguard speaks only stdio and HTTP")
+    if key := next((key for key in _SIGN_IN_KEYS if entry.value.get(key)), None):
+        raise Unsupported(f"its `{key}` setting tells the host how to sign in, and mcpguard cannot take that over")
+    if entry.value.get(_BEARER):
+        raise Unsupported(
+            f"`{_BEARER}` holds only a part of its header: put `Bearer TOKEN` in a variable, "
+            f'and write `{_VARIABLE_HEADERS} = {{ Authorization = "VARIABLE" }}` instead'
+        )
+    authority, _, rest = url.rpartition("://")[2].partition("/")
+    if "@" in authority or "$" in rest or holds_secret(url):
+        raise Unsupported("its URL may hold a secret, and command lines are public: move the secret to a header")
+
+
+def _headers_key(entry: Entry) -> str:
+    return "http_headers" if entry.is_codex else "headers"
+
+
+def _variables(headers: Sequence[str]) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for header in headers:
+        name = f"MCP_HEADER_{re.sub('[^A-Z0-9]', '_', header.upper())}"
+        variables[header] = f"{name}_{len(variables)}" if name in variables.values() else name
+    return variables

@@ -1,0 +1,146 @@
+"""What `wrap` writes in front of a command."""
+
+import secrets
+
+import pytest
+
+from tests.hosts.samples import entries, run, write, write_servers
+
+FILESYSTEM = ["npx", "-y", "@modelcontextprotocol/server-filesystem"]
+
+
+@pytest.fixture
+def wrap(project):
+    """Wraps one entry, and gives its flags after the name, and what was printed."""
+
+    def wrap_one(command, file=project / ".mcp.json", **keys):
+        write_servers(file, server={"command": command[0], "args": list(map(str, command[1:])), **keys})
+        output = run("wrap", "--yes", file)
+        return " ".join(entries(file)["server"].guard_flags[2:]), output
+
+    return wrap_one
+
+
+def test_a_known_server_gets_its_policy_and_its_folders(wrap, project):
+    flags, _ = wrap([*FILESYSTEM, "~/notes", "${workspaceFolder}", "."])
+    assert flags == f"-p filesystem --write ~/notes --write ${{workspaceFolder}} --write {project}"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/",
+        "//",
+        "~",
+        "~/",
+        "~/..",
+        "~/notes/..",
+        "${userHome}",
+        "${HOME}/",
+        "..",
+        "${workspaceFolder}/..",
+        "~/link",
+        "~/.ssh",
+        "~/.config",
+        "/etc",
+        "/tmp",
+        "/usr",
+        "${input:folder}",
+        "${env:UNSET}/",
+        "/${UNSET}",
+        "~/missing",
+    ],
+)
+def test_wide_or_unknown_folders_are_left_to_the_user(wrap, path, scratch_home):
+    (scratch_home / "link").symlink_to(scratch_home)
+    for name in (".ssh", ".config"):
+        (scratch_home / name).mkdir()
+    flags, output = wrap([*FILESYSTEM, path])
+    assert flags == "-p filesystem"
+    assert f" {path}" in output.partition("will be guarded")[2]
+
+
+@pytest.mark.parametrize(
+    ("file", "path"), [(".cursor/mcp.json", "${workspaceFolder}"), (".config/Claude/claude_desktop_config.json", ".")]
+)
+def test_a_global_config_has_no_project_to_grant(wrap, file, path, scratch_home):
+    assert wrap([*FILESYSTEM, path], scratch_home / file)[0] == "-p filesystem"
+
+
+def test_git_gets_its_repository(wrap, project):
+    (project / ".git").mkdir()
+    flags, _ = wrap(["uvx", "mcp-server-git", f"--repository={project}"])
+    assert flags == f"-p git --write {project} --write {project}/.git"
+
+
+def test_a_database_gets_its_folder_unless_that_is_home(wrap):
+    assert wrap(["uvx", "mcp-server-sqlite", "--db-path", "~/notes/a.db"])[0] == "-p sqlite --write ~/notes"
+    assert wrap(["uvx", "mcp-server-sqlite", "--db-path", "~/a.db"])[0] == "-p sqlite"
+
+
+def test_an_unknown_server_only_reads(wrap):
+    flags, output = wrap(["node", "/opt/x/index.js", "--root", "~/notes", "--route", "/api/v1"])
+    assert flags == "--read ~/notes"
+    assert "change --read to --write" in output
+
+
+def test_hosts_come_from_the_servers_urls_and_not_the_launchers(wrap):
+    flags, _ = wrap(
+        ["uvx", "--index-url", "https://index.example/simple", "db-server", "postgresql://me@db.example/shop"],
+        env={"API": "https://api.example:8443/v1", "HTTPS_PROXY": "http://proxy.example:3128", "OFF": None},
+    )
+    assert flags == "--env API --net db.example:5432 --net api.example:8443"
+
+
+def test_names_come_from_an_env_file(wrap, project):
+    write(project / ".env", "\ufeffFIRST=1\r\n# SKIPPED=2\r\nexport SECOND = 3\r\n")
+    assert wrap(["server"], envFile="${workspaceFolder}/.env")[0] == "--env FIRST --env SECOND"
+
+
+def test_docker_is_guarded_without_a_sandbox_and_says_so(wrap):
+    flags, output = wrap(["docker", "run", "-i", "-e", "PAT", "example/github-mcp-server:1"], env={"PAT": "${PAT}"})
+    assert flags == "-p github --env PAT --no-sandbox"
+    assert "NOT SANDBOXED" in output
+    assert "not sandboxed" in run("wrap", "--check")
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"command": "npx", "args": ["--call", "server"]},
+        {"command": "sh", "args": ["-c", "npx -y server | tee log"]},
+        {"command": "server", "args": "--stdio"},
+        {"command": "server", "url": "https://a.example/mcp"},
+        {"settings": {}},
+        {"type": "ws", "url": "wss://a.example/mcp"},
+        {"url": "https://a.example/mcp", "oauth": {"clientId": "mine"}},
+        {"url": "https://a.example/mcp?key=${KEY}"},
+        {"url": "https://a.example/mcp?api_key=" + secrets.token_hex(20)},
+        {"url": "https://me:word@a.example/mcp"},
+    ],
+    ids=lambda entry: "-".join(entry),
+)
+def test_what_would_break_or_leak_is_left_and_fails_the_check(entry, project):
+    config = write_servers(project / ".mcp.json", server=entry)
+    assert "Left as it is, because" in run("wrap", "--yes")
+    assert entries(config)["server"].value == entry
+    run("wrap", "--check", status=1)
+
+
+def test_headers_move_to_the_environment(project):
+    value = "Bearer " + secrets.token_hex(16)
+    remote = {"type": "http", "url": "https://a.example/mcp", "headers": {"Authorization": value}}
+    config = write_servers(project / ".mcp.json", server=remote)
+    run("wrap", "--yes")
+    entry = entries(config)["server"]
+    assert entry.guard_flags[2:] == ["--url", remote["url"], "--header-env", "Authorization=MCP_HEADER_AUTHORIZATION"]
+    assert (entry.value["type"], entry.env) == ("stdio", {"MCP_HEADER_AUTHORIZATION": value})
+
+
+def test_names_are_unique_across_hosts_and_projects(project, scratch_home):
+    files = [scratch_home / ".cursor/mcp.json", scratch_home / ".gemini/settings.json"]
+    files += [scratch_home / "a/app/.mcp.json", scratch_home / "b/app/.mcp.json"]
+    for file in files:
+        run("wrap", "--yes", write_servers(file, **{"-my $notes": {"command": "server"}}))
+    names = [entries(file)["-my $notes"].flag_values("--name")[0] for file in files]
+    assert names == ["my-notes", "my-notes-gemini", "my-notes-app", "my-notes-app-2"]
