@@ -80,8 +80,7 @@ class Record(Struct, gc=False):
     syscall: str | None = None
     path: str | None = None
     access: str | None = None
-    count: _YEARS = range(1970, 2262)  # what nanoseconds in 64 bits can hold, as OTLP and Parquet need
-_Count = 1
+    count: _Count = 1
     notice: str | None = None
     calls: tuple[CallInFlight, ...] = ()
     # the other events

@@ -18,8 +18,7 @@ expect.set_options(timeout=30_000)
 def chromium():
     offline = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
     with sync_playwright() as playwright:
-        with playwright.chromium.launch(executable_path=program("chromium"), args=offline) as browser:
-            yield browser
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=offline)
 
 
 @pytest.fixture(scope="module")
