@@ -55,11 +55,31 @@ class Keys:
 
 _ENVELOPE = Keys(["jsonrpc", "id", "method", "params", "result", "error"])
 PARAMS = Keys(
-    ["name", "arguments", "uri", "ref", "notifications", "requestId", "inputResponses", "inputRequests", "requestState"],
+    [
+        "name",
+        "arguments",
+        "uri",
+        "ref",
+        "notifications",
+        "requestId",
+        "inputResponses",
+        "inputRequests",
+        "requestState",
+    ],
     ordinary=["_meta", "cursor", "progressToken", "progress", "total", "message"],
 )
 RESULT = Keys(
-    ["tools", "prompts", "resources", "resourceTemplates", "contents", "instructions", "resultType", "inputRequests", "requestState"],
+    [
+        "tools",
+        "prompts",
+        "resources",
+        "resourceTemplates",
+        "contents",
+        "instructions",
+        "resultType",
+        "inputRequests",
+        "requestState",
+    ],
     ordinary=["_meta", "content", "structuredContent", "isError"],
 )
 

@@ -37,7 +37,7 @@ def shows_forms(capabilities: Object) -> bool:
 
 def features(capabilities: Object) -> str:
     """Names what a client can do, since servers list different tools for different clients."""
-    found = {name for name in ("sampling", "elicitation", "roots", "tasks") if name in capabilities}
+    found: set[str] = {name for name in ("sampling", "elicitation", "roots", "tasks") if name in capabilities}
     for name in ("sampling", "elicitation", "extensions", "experimental"):
         found.update(f"{name}.{part}" for part in member(capabilities, name) if part != "form")
     return " ".join(sorted(found))

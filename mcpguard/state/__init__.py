@@ -1,0 +1,1 @@
+"""Pins, approvals and flow labels, shared between processes."""

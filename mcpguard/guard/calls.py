@@ -1,0 +1,53 @@
+"""The requests in flight. Each gets exactly one answer, unless it is cancelled."""
+
+from collections.abc import Iterator
+
+from mcpguard.guard.passage import TO_HOST, TO_SERVER, Call, Direction, Refusal
+from mcpguard.guard.world import Outlet
+from mcpguard.protocol.batches import Encoded
+from mcpguard.protocol.messages import Code, is_id
+from mcpguard.protocol.wire import Json
+
+_MAX_IN_FLIGHT = 10_000
+
+
+class Calls:
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet = outlet
+        self._open: dict[Direction, dict[object, Call]] = {TO_SERVER: {}, TO_HOST: {}}
+
+    def __iter__(self) -> Iterator[Call]:
+        return iter([*self._open[TO_SERVER].values(), *self._open[TO_HOST].values()])
+
+    def open(self, call: Call) -> None:
+        if call.batch:
+            call.batch.expect()
+        calls = self._open[call.direction]
+        if call.id in calls:
+            raise Refusal("A request with this id is still in flight.", code=Code.INVALID_REQUEST)
+        if len(calls) >= _MAX_IN_FLIGHT:
+            raise Refusal(f"{_MAX_IN_FLIGHT:,} requests are already in flight.")
+        calls[call.id] = call
+
+    def find(self, direction: Direction, id: Json) -> Call | None:
+        return self._open[direction].get(id) if is_id(id) else None
+
+    def answered_by(self, direction: Direction, id: Json) -> Call | None:
+        """The call that a response travelling in `direction` answers. No second response will match it."""
+        calls = self._open[TO_SERVER if direction is TO_HOST else TO_HOST]
+        call = calls.get(id) if is_id(id) else None
+        if call is None and type(id) is str and id.isascii() and id.isdigit() and len(id) < 20 and str(int(id)) == id:
+            call = calls.get(int(id))  # some servers quote the number, and clients accept that
+        if call is None or not call.awaits_peer:
+            return None
+        call.awaits_peer = False
+        return call
+
+    def close(self, call: Call, answer: Encoded | None) -> None:
+        calls = self._open[call.direction]
+        if calls.get(call.id) is call:
+            del calls[call.id]
+        if call.batch:
+            call.batch.settle(answer)
+        elif answer:
+            self._outlet.send(TO_HOST if call.direction is TO_SERVER else TO_SERVER, *answer)

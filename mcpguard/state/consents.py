@@ -1,0 +1,113 @@
+"""Calls that wait for the user, and consent that outlasts one call."""
+
+import hashlib
+import re
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mcpguard.errors import UsageError
+from mcpguard.identity import Identity
+from mcpguard.state.store import Store
+from mcpguard.terminal import printable
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_LIFETIME = {None: 3600, "once": 3600, "session": 30 * 86400}  # a session that crashed cannot clear its own
+_MAX_WAITING = 50
+
+
+def lifetime(scope: str | None) -> int:
+    """Seconds until a consent of this scope lapses. None is one that has not been given yet."""
+    if scope in _LIFETIME:
+        return _LIFETIME[scope]
+    if period := re.fullmatch(r"([0-9]{1,6})([smhd])", scope or ""):
+        return int(period[1]) * _UNITS[period[2]]
+    raise UsageError(f"{scope!r} is not a scope: write once, session, or a period such as 30m, 8h or 7d")
+
+
+@dataclass(frozen=True)
+class Consent:
+    id: str
+    server: str
+    shown: str
+    scope: str | None
+    expires: float
+
+
+class SessionConsents:
+    """One server's consents, as its session uses them."""
+
+    def __init__(self, store: Store, identity: Identity, session: str, scrub: Callable[[str], str]) -> None:
+        self._store = store
+        self._identity = identity
+        self._session = session
+        self._scrub = scrub
+        self._has_stored = False
+
+    def use(self, shown: str) -> str | None:
+        with self._store.transaction():
+            for row in self._store.run(
+                """SELECT id, scope FROM consents WHERE server = ? AND digest = ? AND expires > ?
+                   AND scope IS NOT NULL AND (scope != 'session' OR session = ?)""",
+                self._identity.key,
+                _digest(shown),
+                time.time(),
+                self._session,
+            ):
+                if row["scope"] == "once":
+                    revoke(self._store, row["id"])
+                return str(row["id"])
+        return None
+
+    def request(self, shown: str) -> str:
+        waiting = "FROM consents WHERE server = ? AND scope IS NULL"
+        with self._store.transaction():
+            same = self._store.run(f"SELECT id {waiting} AND digest = ?", self._identity.key, _digest(shown))
+            id = same[0]["id"] if same else secrets.token_hex(4)
+            self._insert(id, shown, None)
+            self._store.run(
+                f"DELETE FROM consents WHERE id IN (SELECT id {waiting} ORDER BY expires DESC LIMIT -1 OFFSET ?)",
+                self._identity.key,
+                _MAX_WAITING,
+            )
+        return id
+
+    def remember(self, id: str, shown: str, scope: str) -> None:
+        self._insert(id, shown, scope)
+
+    def end_session(self) -> None:
+        if self._has_stored:
+            self._store.run("DELETE FROM consents WHERE scope = 'session' AND session = ?", self._session)
+
+    def _insert(self, id: str, shown: str, scope: str | None) -> None:
+        self._has_stored = True
+        self._store.run("DELETE FROM consents WHERE expires <= ?", time.time())
+        self._store.run(
+            "REPLACE INTO consents VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            id,
+            self._identity.key,
+            printable(self._scrub(self._identity.name)),
+            self._session,
+            _digest(shown),
+            self._scrub(shown),
+            scope,
+            time.time() + lifetime(scope),
+        )
+
+
+def current(store: Store) -> list[Consent]:
+    rows = store.run("SELECT id, server_name, shown, scope, expires FROM consents WHERE expires > ?", time.time())
+    return [Consent(*row) for row in rows]
+
+
+def grant(store: Store, id: str, scope: str) -> None:
+    store.run("UPDATE consents SET scope = ?, expires = ? WHERE id = ?", scope, time.time() + lifetime(scope), id)
+
+
+def revoke(store: Store, id: str) -> None:
+    store.run("DELETE FROM consents WHERE id = ?", id)
+
+
+def _digest(shown: str) -> str:
+    return hashlib.sha256(shown.encode()).hexdigest()

@@ -1,0 +1,126 @@
+"""Trust on first use for what a server shows the model."""
+
+import hashlib
+import json
+import zoneinfo
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import re2
+
+from mcpguard.errors import GuardError
+from mcpguard.guard.world import Page, Shown, Standing
+from mcpguard.identity import Identity
+from mcpguard.protocol import wire
+from mcpguard.protocol.wire import Json, Object
+from mcpguard.state.store import Store
+from mcpguard.terminal import printable
+
+# The largest catalogue we know of takes 200 KB. The limit keeps a server from filling the disk.
+_MAX_BYTES = 32 * 2**20
+
+_TIME_ZONE = re2.compile(r"\b(?:[A-Z][a-z]{1,9}(?:/[A-Z][\w+-]{1,14}){1,2}|UTC)\b")
+
+
+class ServerPins:
+    """One server's pins, as its session uses them."""
+
+    def __init__(
+        self, store: Store, identity: Identity, local_paths: Iterable[str], scrub: Callable[[Json], Json]
+    ) -> None:
+        self._store = store
+        self._identity = identity
+        self._key = identity.key
+        self._scrub = scrub
+        self._local_paths = sorted({json.dumps(path)[1:-1] for path in local_paths} - {"/"}, key=len, reverse=True)
+
+    def review(self, page: Page, shown: Sequence[Shown], *, enforce: bool) -> list[Standing]:
+        with self._store.transaction():
+            self._store.run(
+                "INSERT OR IGNORE INTO servers VALUES (?, ?, ?)",
+                self._key,
+                printable(self._scrub(self._identity.name)),
+                printable(self._scrub(f"{self._identity.kind}:{self._identity.source}")),
+            )
+            first_use = enforce and self._note_page(page)
+            earlier: dict[str, list[Any]] = {}
+            for pin in self._store.run(
+                "SELECT name, digest, portable_digest, approved FROM pins WHERE server = ? AND kind = ?",
+                self._key,
+                page.kind,
+            ):
+                earlier.setdefault(pin["name"], []).append(pin)
+            standings = [self._review(page, item, earlier, first_use, enforce) for item in shown]
+            if any(standing is not Standing.KNOWN for standing in standings):
+                self._check_size()
+            return standings
+
+    def look_up(self, kind: str, name: str) -> tuple[Standing, Object | None]:
+        where = "WHERE server = ? AND kind = ?"
+        item = (self._key, kind, self._stored_name(name))
+        for row in self._store.run(f"SELECT standing FROM withheld {where} AND name = ?", *item):
+            return Standing(row["standing"]), None
+        for row in self._store.run(f"SELECT definition FROM pins {where} AND name = ? ORDER BY rowid DESC", *item):
+            return Standing.KNOWN, wire.parse(row["definition"].encode())[0]
+        all_pinned = self._store.run(f"SELECT 1 FROM listings {where} AND complete", self._key, kind)
+        return (Standing.ADDED if all_pinned else Standing.KNOWN), None
+
+    def _note_page(self, page: Page) -> bool:
+        """Whether no session has come this far in this listing before."""
+        listing = (self._key, page.kind, page.audience)
+        seen = self._store.run(
+            "SELECT pages, complete FROM listings WHERE server = ? AND kind = ? AND audience = ?", *listing
+        )
+        pages, complete = seen[0] if seen else (0, False)
+        number = pages if page.number is None else page.number
+        if complete or number < pages:
+            return False
+        self._store.run("REPLACE INTO listings VALUES (?, ?, ?, ?, ?)", *listing, number + 1, page.is_last)
+        return True
+
+    def _review(
+        self, page: Page, shown: Shown, earlier: dict[str, list[Any]], first_use: bool, enforce: bool
+    ) -> Standing:
+        name = self._stored_name(shown.name)
+        item = (self._key, page.kind, name)
+        digest, portable_digest = self._digests(shown.definition)
+        pins = earlier.get(name, [])
+        same = [pin for pin in pins if pin["digest"] == digest or pin["portable_digest"] == portable_digest]
+        if shown.suspicion and not any(pin["approved"] for pin in same):
+            standing = Standing.POISONED
+        elif same or not enforce:
+            self._store.run("DELETE FROM withheld WHERE server = ? AND kind = ? AND name = ?", *item)
+            return Standing.KNOWN
+        else:
+            standing = Standing.CHANGED if pins else Standing.PINNED if first_use else Standing.ADDED
+        row = (*item, digest, portable_digest, page.audience, wire.encode(self._scrub(shown.definition)).decode())
+        if standing is Standing.PINNED:
+            self._store.run("REPLACE INTO pins VALUES (?, ?, ?, ?, ?, ?, ?, FALSE)", *row)
+        else:
+            self._store.run("REPLACE INTO withheld VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, standing, shown.suspicion)
+        return standing
+
+    def _stored_name(self, name: str) -> str:
+        return printable(self._scrub(name))
+
+    def _digests(self, definition: Json) -> tuple[str, str]:
+        """Of the definition, and of what is left of it without this machine's folders and time zone."""
+        exact = portable = json.dumps(definition, sort_keys=True, default=float)
+        for path in self._local_paths:
+            portable = portable.replace(path, "\0")
+        portable = _TIME_ZONE.sub(lambda word: "\1" if _is_time_zone(word[0]) else word[0], portable)
+        return hashlib.sha256(exact.encode()).hexdigest(), hashlib.sha256(portable.encode()).hexdigest()
+
+    def _check_size(self) -> None:
+        size = "(SELECT total(length(name) + length(definition) + 200) FROM {} WHERE server = ?1)"
+        [(total,)] = self._store.run(f"SELECT {size.format('pins')} + {size.format('withheld')}", self._key)
+        if total > _MAX_BYTES:
+            raise GuardError(f"this server's definitions take more than {_MAX_BYTES // 2**20} MiB")
+
+
+def _is_time_zone(name: str) -> bool:
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, OSError, ValueError):
+        return False
+    return True
