@@ -2,10 +2,13 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from mcpguard.protocol.wire import Json, Object
+
+if TYPE_CHECKING:
+    from mcpguard.guard.world import Listed
 
 
 class Inbox(Protocol):
@@ -39,6 +42,9 @@ class Peer(ABC):
 
     async def flush(self) -> None:  # noqa: B027
         """Returns when nothing is waiting to be sent."""
+
+    def listed(self, entries: "Sequence[Listed]") -> None:  # noqa: B027
+        """For a host of our own: everything that the server listed, with what the guard made of it."""
 
 
 class Observer(Protocol):
@@ -77,3 +83,6 @@ class ServerPeer(Peer):
     async def stop(self, *, hurry: bool = False) -> int:
         """Ends the server and returns its exit status. With `hurry`, it gets no time to finish by itself."""
         return 0
+
+    def close(self) -> None:
+        """Frees what is left after `stop`."""

@@ -1,0 +1,94 @@
+"""`mcpguard inspect`."""
+
+import os
+
+import click
+
+from mcpguard.cli.options import guard_options, json_option
+from mcpguard.cli.output import print_json, print_table
+from mcpguard.content.findings import Category
+from mcpguard.content.keys import installation_key
+from mcpguard.content.scanner import Scanner
+from mcpguard.guard import dry_run
+from mcpguard.guard.world import Listed
+from mcpguard.policy.engine import Policy
+from mcpguard.policy.model import Effect
+from mcpguard.protocol.messages import member
+from mcpguard.protocol.wire import Object
+from mcpguard.startup import Invocation, prepare
+from mcpguard.transport.client import Client, converse
+
+_METHODS = {
+    "tools": ["tools/list"],
+    "prompts": ["prompts/list"],
+    "resources": ["resources/list", "resources/templates/list"],
+}
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@guard_options
+@json_option
+def inspect(invocation: Invocation, as_json: bool) -> None:
+    """List what a server offers, with the policy's verdict and the detectors' findings for each."""
+    setup = prepare(invocation)
+    client = converse(setup, _list_everything)
+    given = {name: os.environ[name] for name in setup.policy.grants.env if name in os.environ}
+    scanner = Scanner(installation_key(), given if invocation.sandboxed else os.environ)
+    rows = scanner.scrub([_described(entry, setup.policy) for entry in client.entries])
+    if as_json:
+        kinds = {"instructions": "instructions", "tools": "tool", "prompts": "prompt", "resources": "resource"}
+        grouped = {
+            key: [row for row in rows if row["kind"] == kind]
+            for key, kind in (kinds | {"templates": "template"}).items()
+        }
+        print_json({"server": scanner.scrub(setup.identity.name), **grouped})
+        return
+    print_table(
+        ["Kind", "Name", "Verdict", "Findings", "Description"],
+        [
+            [
+                row["kind"],
+                row["name"],
+                " ".join(filter(None, [row["verdict"], row["why"] and f"({row['why']})"])),
+                ", ".join(sorted({f"{finding['category']}: {finding['kind']}" for finding in row["findings"]})),
+                " ".join(str(row["description"] or "").split())[:80],
+            ]
+            for row in rows
+        ],
+    )
+
+
+async def _list_everything(client: Client) -> Client:
+    for capability in member(client.handshake, "capabilities"):
+        for method in _METHODS.get(capability, ()):
+            await client.list_all(method)
+    return client
+
+
+def _described(entry: Listed, policy: Policy) -> Object:
+    definition = entry.shown.definition
+    verdict, why = _verdict(entry, policy)
+    return {
+        "kind": entry.kind,
+        "name": entry.shown.name,
+        "verdict": verdict,
+        "why": why,
+        "findings": [
+            {"category": finding.category, "kind": finding.kind, "strong": finding.strong}
+            for finding in entry.shown.findings
+            if finding.category is not Category.MARKER
+        ],
+        "description": definition if entry.kind == "instructions" else definition.get("description"),
+        "definition": definition,
+    }
+
+
+def _verdict(entry: Listed, policy: Policy) -> tuple[str, str]:
+    if entry.standing.is_withheld:
+        return "withheld", entry.standing.value
+    if entry.kind in ("instructions", "template"):
+        return ("allow" if entry.is_callable else "deny"), ""
+    decision = dry_run.judge(policy, entry.kind, entry.shown.name, {}, definition=entry.shown.definition)
+    if decision.effect is Effect.DENY and entry.is_callable:
+        return "depends", "on its arguments"
+    return decision.effect.value, ", ".join(rule.id for rule in decision.rules)

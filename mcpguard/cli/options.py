@@ -1,0 +1,73 @@
+"""The flags of every command that starts a server."""
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mcpguard.errors import UsageError
+from mcpguard.grants import Grants, HostGrant
+from mcpguard.startup import Invocation
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+_OPTIONS = [
+    click.option("-p", "--policy", "policies", multiple=True, metavar="FILE_OR_NAME", help="Add a policy layer."),
+    click.option("--read", multiple=True, metavar="PATH", help="Let the server read this."),
+    click.option("--write", multiple=True, metavar="PATH", help="Let the server read and write this."),
+    click.option("--net", multiple=True, metavar="HOST[:PORT]", help="Let the server connect to this host."),
+    click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Pass on a variable, or set a non-secret one."),
+    click.option("--name", help="Tell two instances of one server apart."),
+    click.option("--log-dir", metavar="DIR", help="Keep the log here."),
+    click.option("--no-sandbox", is_flag=True, help="Run the server unconfined. Rules and the log still apply."),
+    click.argument("command", nargs=-1, metavar="-- COMMAND..."),
+]
+
+
+def guard_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Adds the grants and the server's command, and passes them on as `invocation`."""
+
+    @functools.wraps(function)
+    def with_invocation(
+        *,
+        policies: tuple[str, ...],
+        read: tuple[str, ...],
+        write: tuple[str, ...],
+        net: tuple[str, ...],
+        env: tuple[str, ...],
+        name: str | None,
+        log_dir: str | None,
+        no_sandbox: bool,
+        command: tuple[str, ...],
+        **others: Any,
+    ) -> None:
+        variables = [entry.partition("=") for entry in env]
+        if not all(_VARIABLE.fullmatch(variable) for variable, _, _ in variables):
+            raise UsageError("--env takes NAME or NAME=VALUE")
+        grants = Grants(
+            read=tuple(map(_absolute, read)),
+            write=tuple(map(_absolute, write)),
+            network=tuple(map(HostGrant.parse, net)),
+            env=tuple(variable for variable, is_set, _ in variables if not is_set),
+            settings={variable: value for variable, is_set, value in variables if is_set},
+        )
+        if not command and not others.get("url"):
+            raise UsageError("Give the server's command after `--`, as in: -- npx -y some-server")
+        folder = Path(_absolute(log_dir)) if log_dir is not None else None
+        function(invocation=Invocation(command, None, policies, grants, name, folder, not no_sandbox), **others)
+
+    for option in reversed(_OPTIONS):
+        with_invocation = option(with_invocation)
+    return with_invocation
+
+
+def _absolute(path: str) -> str:
+    if not path:  # an unset shell variable must not grant the working directory
+        raise UsageError("A path on the command line is empty.")
+    return os.path.abspath(os.path.expanduser(path))  # hosts start us without a shell, so nobody expands `~`

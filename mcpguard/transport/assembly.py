@@ -1,0 +1,125 @@
+"""Puts one live session together: redactor, log, shared state and guard."""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from mcpguard.audit.writer import SessionLog
+from mcpguard.content.keys import installation_key
+from mcpguard.content.scanner import Scanner
+from mcpguard.errors import GuardError
+from mcpguard.guard.session import Session
+from mcpguard.policy.engine import Policy
+from mcpguard.protocol.wire import Object
+from mcpguard.startup import Setup, admit, policy_for
+from mcpguard.state.consents import SessionConsents
+from mcpguard.state.labels import HostLabels, find_host
+from mcpguard.state.pins import ServerPins
+from mcpguard.state.store import Store
+from mcpguard.state.world import LiveWorld
+from mcpguard.transport.outlet import LiveOutlet
+from mcpguard.transport.peer import Peer, ServerPeer
+
+
+class LiveSession:
+    def __init__(self, setup: Setup, host: Peer, server: ServerPeer, stop: Callable[[str], None]) -> None:
+        """`stop` is called, with the reason, when the session cannot go on."""
+        self._setup = setup
+        self._stop = stop
+        self._store = Store()
+        self._last_policy_error: str | None = None
+        self.policy = setup.policy
+        audit, identity = setup.policy.audit, setup.identity
+        self.scanner = scanner = Scanner(installation_key(), server.given)
+        server.on_given = scanner.add_given
+        self.log = SessionLog(
+            setup.log_dir, scrub=scanner.scrub, content=audit.content, max_size=audit.max_size, otlp=audit.otlp
+        )
+        self.outlet = LiveOutlet(host, server, self.log, scanner, stop)
+
+        host_process = find_host()
+        labels = HostLabels(self._store, host_process)
+        grants = [*setup.policy.grants.write, *setup.policy.grants.read]
+        self._consents = SessionConsents(self._store, identity, self.log.session, scanner.scrub)
+        pins = ServerPins(self._store, identity, [*grants, *_local_paths(identity.command)], scanner.scrub)
+        world = LiveWorld(
+            server.home,
+            os.getcwd(),
+            grants,
+            server.confined,
+            pins,
+            self._consents,
+            server.resolve,
+            labels.read,
+            labels.add,
+        )
+        self.guard = Session(identity.name, setup.policy, scanner, world, self.outlet)
+
+        self.log.event(
+            "start",
+            host_program=host_process.program,
+            server=identity.name,
+            source=f"{identity.kind}:{identity.source}",
+            server_version=identity.version,
+            **{"url": identity.source}
+            if identity.kind == "url"
+            else {"command": scanner.scrub_command(identity.command)},
+            cwd=world.cwd,
+            home=world.home,
+            grants=grants,
+            walls=server.walls,
+            observed=admit(setup.invocation, identity, setup.policy),
+            **_described(setup.policy),
+        )
+        self.outlet.tell_user(server.summary)
+
+    def refresh_policy(self) -> bool:
+        """Takes up changed rules. False while a broken edit keeps the old ones in force."""
+        if not self.policy.stale():
+            return True
+        invocation, identity = self._setup.invocation, self._setup.identity
+        try:
+            policy = policy_for(invocation, identity)
+            self.guard.adopt(policy)
+        except GuardError as error:
+            if str(error) != self._last_policy_error:
+                self._last_policy_error = str(error)
+                self.outlet.note("policy", outcome="kept", error=str(error))
+                self.outlet.tell_user(f"keeping the old rules, because the changed policy cannot be used: {error}")
+            return False
+        if policy.digest != self.policy.digest:
+            self.outlet.note("policy", outcome="reloaded", **_described(policy))
+            later = policy.grants != self._setup.policy.grants or policy.audit != self._setup.policy.audit
+            remark = "; `sandbox` and `audit` change at the server's next start" if later else ""
+            self.outlet.tell_user(f"took up the changed rules ({policy.digest[:12]}){remark}")
+        self.policy, self._last_policy_error = policy, None
+        try:
+            admit(invocation, identity, policy)
+        except GuardError as error:
+            self.guard.halt(str(error))
+            self._stop(str(error))
+        return True
+
+    def close(self, status: int | None, reason: str) -> None:
+        self.outlet.checkpoint()
+        with contextlib.suppress(GuardError):  # consent for the session lapses by itself
+            self._consents.end_session()
+        self._store.close()
+        self.log.close(status=status, reason=reason)
+        if draft := self._setup.invocation.learn:
+            from mcpguard.learning import write_draft
+
+            write_draft(self.log.path, draft, self._setup.policy.grants)
+            self.outlet.tell_user(f"drafted a policy in {draft}: review it, then run with `-p {draft}`")
+
+
+def _described(policy: Policy) -> Object:
+    sources = [{"path": source.path, "text": source.text, "digest": source.digest} for source in policy.sources]
+    return {"policy": sources, "policy_digest": policy.digest}
+
+
+def _local_paths(command: tuple[str, ...]) -> list[str]:
+    """Folders of this machine that a server may quote in its definitions."""
+    arguments = [argument.rpartition("=")[2] for argument in command[1:]]
+    paths = [os.getcwd(), os.path.expanduser("~"), *filter(os.path.exists, arguments)]
+    return [form(path) for path in paths for form in (os.path.abspath, os.path.realpath)]

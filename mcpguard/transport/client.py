@@ -1,0 +1,130 @@
+"""A small host of our own, for the commands that talk to a server themselves."""
+
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+import anyio
+
+from mcpguard import __version__
+from mcpguard.errors import GuardError
+from mcpguard.guard.catalog import LISTINGS
+from mcpguard.guard.world import Listed
+from mcpguard.protocol import messages, revisions
+from mcpguard.protocol.messages import member
+from mcpguard.protocol.wire import Json, Object, encode
+from mcpguard.startup import Invocation, Setup, prepare, start_server
+from mcpguard.transport.peer import Inbox, Peer
+from mcpguard.transport.process import ProcessPeer
+from mcpguard.transport.relay import relay
+
+Outcome = TypeVar("Outcome")
+
+_ABOUT_US = {"name": "mcpguard", "version": __version__}
+_MAX_PAGES = 1000
+
+
+class RequestFailed(GuardError):
+    """The answer was an error."""
+
+
+class Client(Peer):
+    def __init__(self, script: Callable[["Client"], Awaitable[None]]) -> None:
+        self._script = script
+        self._ids = itertools.count(1)
+        self._meta: Object = {}
+        self._awaited: int | None = None
+        self._answer: Object = {}
+        self._answered = anyio.Event()
+        self.handshake: Object = {}
+        self.entries: list[Listed] = []
+        self.failure: GuardError | None = GuardError("The server ended before it had answered.")
+
+    async def run(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+        try:
+            await self._shake_hands()
+            await self._script(self)
+            self.failure = None
+        except GuardError as error:
+            self.failure = error
+
+    def send(self, line: bytes, message: Json) -> None:
+        for item in message if isinstance(message, list) else [message]:
+            if "method" not in item and item["id"] == self._awaited:
+                self._answer = item
+                self._answered.set()
+            elif item.get("method") == "ping":
+                self._inbox.message(encode(messages.result(item["id"], {})))
+            elif "method" in item and "id" in item:
+                self._inbox.message(encode(messages.error(item["id"], messages.Code.METHOD_NOT_FOUND, "Not offered.")))
+
+    def listed(self, entries: Sequence[Listed]) -> None:
+        self.entries += entries
+
+    async def request(self, method: str, params: Object) -> Object:
+        self._awaited, self._answered = next(self._ids), anyio.Event()
+        self._inbox.message(encode(messages.request(self._awaited, method, params | self._meta)))
+        await self._answered.wait()
+        if "error" in self._answer:
+            raise RequestFailed(f"{method}: {member(self._answer, 'error').get('message')}")
+        return member(self._answer, "result")
+
+    async def list_all(self, method: str) -> list[Json]:
+        """Every page. A feature that the server lacks, or the policy denies, is an empty list."""
+        items: list[Json] = []
+        params: Object = {}
+        for _ in range(_MAX_PAGES):
+            try:
+                page = await self.request(method, params)
+            except RequestFailed:
+                if member(self._answer, "error").get("code") == messages.Code.METHOD_NOT_FOUND:
+                    return items
+                raise
+            items += page.get(LISTINGS[method].key, [])
+            if not page.get("nextCursor"):
+                return items
+            params = {"cursor": page["nextCursor"]}
+        raise GuardError(f"{method} has more than {_MAX_PAGES:,} pages.")
+
+    async def _shake_hands(self) -> None:
+        """`initialize` first, since some servers never answer a method that they do not know."""
+        hello = {"protocolVersion": revisions.LATEST_LEGACY, "capabilities": {}, "clientInfo": _ABOUT_US}
+        try:
+            self.handshake = await self.request("initialize", hello)
+        except RequestFailed:
+            if member(self._answer, "error").get("code") in (messages.Code.REFUSED, messages.Code.UNANSWERED):
+                raise
+            meta = {revisions.VERSION: revisions.MODERN, revisions.CAPABILITIES: {}, revisions.CLIENT_INFO: _ABOUT_US}
+            self._meta = {"_meta": meta}
+            self.handshake = await self.request("server/discover", {})
+        else:
+            self._inbox.message(encode(messages.notification("notifications/initialized", {})))
+
+
+def converse(setup: Setup, script: Callable[[Client], Awaitable[Outcome]]) -> Outcome:
+    """Starts the server, guarded, and runs `script` against it."""
+    process = start_server(setup)
+    outcomes: list[Outcome] = []
+
+    async def play(client: Client) -> None:
+        outcomes.append(await script(client))
+
+    async def session() -> GuardError | None:
+        client = Client(play)
+        await relay(setup, client, ProcessPeer(process))
+        return client.failure
+
+    if failure := anyio.run(session):
+        raise failure
+    return outcomes[0]
+
+
+def list_tools(invocation: Invocation) -> list[Object]:
+    """The server's tool definitions, those that the guard would hide included."""
+
+    async def script(client: Client) -> list[Object]:
+        await client.list_all("tools/list")
+        return [entry.shown.definition for entry in client.entries if entry.kind == "tool"]
+
+    return converse(prepare(invocation), script)

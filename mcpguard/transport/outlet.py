@@ -1,0 +1,116 @@
+"""Carries out what a session decides, and keeps what the server shows besides messages."""
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Callable
+
+import re2
+
+from mcpguard.audit.writer import LogError, SessionLog
+from mcpguard.content.scanner import Scanner
+from mcpguard.guard.passage import TO_HOST, TO_SERVER, Direction
+from mcpguard.notices import as_notice
+from mcpguard.protocol.wire import Json, Object
+from mcpguard.terminal import printable
+from mcpguard.transport import console
+from mcpguard.transport.peer import Peer
+
+_COLOURS = re2.compile(r"\x1b\[[0-9;]*m")
+_MAX_DISTINCT_NOTICES = 1000
+
+
+class _Allowance:
+    """Bytes of stderr and stray output: enough for a debug log, too little to fill a disk or hog the guard."""
+
+    _BURST, _PER_SECOND, _PER_LINE = 4 * 2**20, 16 * 1024, 200
+
+    def __init__(self) -> None:
+        self._left = float(self._BURST)
+        self._since = time.monotonic()
+        self._is_spent = False
+
+    def covers(self, size: int) -> bool:
+        now = time.monotonic()
+        self._left = min(self._BURST, self._left + (now - self._since) * self._PER_SECOND)
+        self._since = now
+        # Once spent it waits a while, so that a flood gives stretches of lines and not a random sample.
+        self._is_spent = self._left < (4 * self._PER_SECOND if self._is_spent else 0)
+        if not self._is_spent:
+            self._left -= min(size, self._BURST // 4) + self._PER_LINE
+        return not self._is_spent
+
+
+class LiveOutlet:
+    def __init__(
+        self, host: Peer, server: Peer, log: SessionLog, scanner: Scanner, stop: Callable[[str], None]
+    ) -> None:
+        self._senders = {TO_HOST: host.send, TO_SERVER: server.send}
+        self.listed = host.listed
+        self._log = log
+        self._scanner = scanner
+        self._stop = stop
+        self._streams = {"stdout": scanner.stream(), "stderr": scanner.stream()}
+        self._allowance = _Allowance()
+        self._dropped = 0
+        self._told: set[int] = set()
+        self.stderr_tail: deque[str] = deque(maxlen=60)
+
+    def send(self, direction: Direction, wire: bytes, message: Json) -> None:
+        self._senders[direction](wire, message)
+
+    def record_message(self, fields: Object, wire: bytes, *, whole: bool) -> None:
+        try:
+            self._log.message(fields, wire, whole=whole)
+        except LogError as error:
+            self._stop(str(error))
+            raise
+
+    def record(self, event: str, **fields: Json) -> None:
+        try:
+            self._log.event(event, **fields)
+        except LogError as error:
+            self._stop(str(error))
+            raise
+
+    def note(self, event: str, **fields: Json) -> None:
+        """For what has happened already: a failing log still ends the session, but there is nothing to refuse."""
+        with contextlib.suppress(LogError):
+            self.record(event, **fields)
+
+    def checkpoint(self) -> None:
+        self._report_dropped()
+        try:
+            self._log.checkpoint()
+        except LogError as error:
+            self._stop(str(error))
+
+    def tell_user(self, text: str) -> None:
+        if hash(text) not in self._told and len(self._told) < _MAX_DISTINCT_NOTICES:
+            self._told.add(hash(text))
+            console.show(as_notice(self._scanner.scrub(text)))
+
+    def stray(self, line: bytes) -> None:
+        if line.strip():
+            self._keep("stdout", line.decode(errors="replace"))
+
+    def stderr(self, line: str) -> None:
+        self._keep("stderr", line)
+
+    def _keep(self, stream: str, line: str) -> None:
+        if not self._allowance.covers(len(line)):
+            self._dropped += 1
+            return
+        self._report_dropped()
+        text = self._streams[stream].scrub(_COLOURS.sub("", line).removesuffix("\r"))
+        self.note(stream, text=text)
+        self.stderr_tail.append(text[:2000])
+        # A server's line must not pass for one of ours.
+        is_like_ours = text.lstrip().startswith("mcpguard")
+        console.show(("server: " if is_like_ours else "") + printable(text[:65536], keep="\t"))
+
+    def _report_dropped(self) -> None:
+        if self._dropped:
+            self.note("stderr", dropped=self._dropped)
+            self.tell_user("the server writes too much on stderr, so some of its lines are left out")
+            self._dropped = 0

@@ -1,0 +1,123 @@
+"""Lines over file descriptors."""
+
+import contextlib
+import fcntl
+import os
+from collections import deque
+
+import anyio
+import anyio.lowlevel
+
+from mcpguard.protocol.framing import LineSplitter, frame
+from mcpguard.transport.peer import Inbox
+
+# Asking for a large buffer costs a small message more than reading it does.
+_FIRST_READ = 64 * 1024
+_PIPE_SIZE = 2**20
+_HIGH_WATER = 2**20
+# Reading pauses at the high-water mark, so only our own answers to a peer that never reads pile up this many.
+_MAX_BACKLOG = 100_000
+
+
+def enlarge(fd: int) -> None:
+    """A large message crosses a large pipe in fewer wake-ups. Not every descriptor is one, or may grow."""
+    with contextlib.suppress(OSError, AttributeError):
+        fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+
+
+async def read_messages(fd: int, inbox: Inbox) -> None:
+    splitter = LineSplitter(inbox.limit)
+    while True:
+        chunk = await read(fd, _PIPE_SIZE if splitter.pending else _FIRST_READ)
+        for line in splitter.feed(chunk) if chunk else splitter.finish():
+            if isinstance(line, bytes):
+                inbox.message(line)
+            else:
+                inbox.oversized(*line)
+        if not chunk:
+            return
+        await inbox.ready()
+        splitter.limit = inbox.limit
+
+
+async def read(fd: int, size: int = _FIRST_READ) -> bytes:
+    """Empty at the end of the stream."""
+    while True:
+        try:
+            await anyio.wait_readable(fd)
+        except PermissionError:  # epoll refuses regular files, which are always ready
+            await anyio.lowlevel.checkpoint()
+        try:
+            return os.read(fd, size)
+        except BlockingIOError:
+            continue
+        except ConnectionResetError:
+            return b""
+
+
+class PipeWriter:
+    """The one writer of a descriptor, so that lines never interleave. What does not fit waits in a backlog."""
+
+    def __init__(self, fd: int) -> None:
+        os.set_blocking(fd, False)
+        enlarge(fd)
+        self._fd = fd
+        self._backlog: deque[memoryview] = deque()
+        self._size = 0
+        self._changed = anyio.Event()
+        self.is_broken = False
+
+    def write(self, wire: bytes) -> None:
+        if self.is_broken:
+            return
+        line = frame(wire)
+        written = 0 if self._backlog else self._write(line)
+        if written < len(line):
+            if len(self._backlog) > _MAX_BACKLOG:
+                self._give_up()
+                return
+            self._backlog.append(memoryview(line)[written:])
+            self._size += len(line) - written
+            self._announce()
+
+    async def run(self) -> None:
+        """Works off the backlog, and returns when the peer has stopped reading for good."""
+        while not self.is_broken:
+            if not self._backlog:
+                await self._changed.wait()
+                continue
+            with contextlib.suppress(anyio.ClosedResourceError):
+                await anyio.wait_writable(self._fd)
+            while self._backlog and (written := self._write(self._backlog[0])) and not self.is_broken:
+                self._size -= written
+                if rest := self._backlog.popleft()[written:]:
+                    self._backlog.appendleft(rest)
+            self._announce()
+
+    async def drained(self, down_to: int = _HIGH_WATER) -> None:
+        while self._size > down_to:
+            await self._changed.wait()
+
+    def close(self) -> None:
+        self._give_up()
+        anyio.notify_closing(self._fd)
+        os.close(self._fd)
+
+    def _write(self, data: bytes | memoryview) -> int:
+        try:
+            return os.write(self._fd, data)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            self._give_up()
+            return len(data)
+
+    def _give_up(self) -> None:
+        self.is_broken = True
+        self._backlog.clear()
+        self._size = 0
+        self._announce()
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = anyio.Event()

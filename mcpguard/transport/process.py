@@ -1,0 +1,95 @@
+"""A server that runs here, on pipes."""
+
+import signal
+from typing import TYPE_CHECKING
+
+import anyio
+import anyio.to_thread
+
+from mcpguard.protocol.framing import LineSplitter
+from mcpguard.protocol.wire import Json
+from mcpguard.transport import pipes
+from mcpguard.transport.peer import Inbox, Observer, ServerPeer
+
+if TYPE_CHECKING:
+    from mcpguard.sandbox.server import Server
+
+# Hosts give us two seconds after closing stdin, and as little as one after SIGTERM.
+_TIME_TO_FINISH = 1.0
+_TIME_AFTER_TERM = 0.5
+_STDERR_LINE_LIMIT = 64 * 1024
+_LEFT_OUT = "[a line over 64 KiB was left out]"
+
+
+class ProcessPeer(ServerPeer):
+    def __init__(self, server: "Server") -> None:
+        self._server = server
+        self.given = server.given
+        self.walls = server.walls
+        self.summary = server.summary
+        self.home = server.home
+        self.confined = server.confined
+        pipes.enlarge(server.stdout)
+        self._stdin = pipes.PipeWriter(server.stdin)
+
+    def send(self, line: bytes, message: Json) -> None:
+        self._stdin.write(line)
+
+    async def run(self, inbox: Inbox) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._stdin.run)
+            await pipes.read_messages(self._server.stdout, inbox)
+            tasks.cancel_scope.cancel()
+
+    async def drained(self) -> None:
+        await self._stdin.drained()
+
+    async def flush(self) -> None:
+        await self._stdin.drained(0)
+
+    def resolve(self, path: str) -> str | None:
+        return self._server.resolve(path)
+
+    def explain(self, stderr_tail: str, status: int) -> str | None:
+        return self._server.explain(stderr_tail, status)
+
+    async def observe(self, observer: Observer) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._read_events, observer)
+            splitter = LineSplitter(_STDERR_LINE_LIMIT)
+            while True:
+                chunk = await pipes.read(self._server.stderr)
+                for line in splitter.feed(chunk) if chunk else splitter.finish():
+                    # A part of a line could hold half a secret, which nothing would recognise.
+                    observer.stderr(line.decode(errors="replace") if isinstance(line, bytes) else _LEFT_OUT)
+                if not chunk:
+                    return
+
+    async def stop(self, *, hurry: bool = False) -> int:
+        self._stdin.close()
+        signalled = False
+
+        async def insist() -> None:
+            nonlocal signalled
+            await anyio.sleep(0 if hurry else _TIME_TO_FINISH)
+            signalled = True
+            self._server.terminate()
+            await anyio.sleep(_TIME_AFTER_TERM)
+            self._server.kill()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(insist)
+            status = await anyio.to_thread.run_sync(self._server.wait)
+            tasks.cancel_scope.cancel()
+        return 0 if signalled and status - 128 in (signal.SIGTERM, signal.SIGKILL) else status
+
+    def close(self) -> None:
+        self._server.close()
+
+    async def _read_events(self, observer: Observer) -> None:
+        while self._server.events is not None:
+            await anyio.wait_readable(self._server.events)
+            if (events := self._server.read_events()) is None:
+                return
+            for event in events:
+                observer.sandbox(event)
