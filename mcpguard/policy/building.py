@@ -9,9 +9,9 @@ from mcpguard.errors import UsageError
 from mcpguard.policy.ceilings import Ceiling
 from mcpguard.policy.conditions import condition
 from mcpguard.policy.document import Document, fault
-from mcpguard.policy.layer import Layer, Stated
+from mcpguard.policy.layer import Layer
 from mcpguard.policy.methods import MethodList, Methods
-from mcpguard.policy.model import KINDS, Effect, Kind, RuleRef, Source
+from mcpguard.policy.model import KINDS, Effect, Kind, RuleRef, Source, Stated
 from mcpguard.policy.rulebook import Default, Rulebook
 from mcpguard.policy.rules import Budget, Rule
 from mcpguard.policy.schema import validate
@@ -169,6 +169,7 @@ def _rules(part: Part) -> Iterator[Rule]:
                 effect,
                 {kind: keys[kind] for kind in KINDS if kind in keys},
                 conditions,
+                exceptions=keys.get("except", ()),
                 after=frozenset(keys.get("after", ())),
                 hints=frozenset(keys.get("annotations", {}).items()),
                 budgets=list(_budgets(keys, f"{ref.file}{list(part.prefix) or ''}:{ref.id}")),

@@ -32,10 +32,9 @@ class _Group:
             if loose and not self._joined.fits(value):
                 continue
             is_present = True
-            if value is Gap.ABSENT:
-                suspects = None if self.absence_matches else ()
-            else:
-                suspects = None if value is Gap.DOUBTFUL else self._joined.suspects(value, call)
+            if value is Gap.ABSENT and not self.absence_matches:
+                continue
+            suspects = None if isinstance(value, Gap) else self._joined.suspects(value, call)
             if suspects is None:
                 yield from self._rules
                 return

@@ -1,21 +1,17 @@
 """One layer: a file with all that it extends, or one of its `scoped` sections."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from pathlib import Path
 
+from mcpguard.grants import Grants
+from mcpguard.identity import Identity
 from mcpguard.policy.ceilings import Ceiling
 from mcpguard.policy.methods import Methods
-from mcpguard.policy.model import RuleRef
+from mcpguard.policy.model import RuleRef, Stated
 from mcpguard.policy.rulebook import Rulebook
 from mcpguard.policy.servers import Scope, ServerList
-
-
-class Stated(NamedTuple):
-    """A setting's value, and where it was written."""
-
-    value: Any
-    rule: RuleRef
 
 
 @dataclass(frozen=True)
@@ -33,6 +29,29 @@ class Layer:
     """Scalars by dotted key, such as `limits.call_timeout`."""
     lists: Mapping[str, Sequence[Stated]]
     """The items of lists by dotted key, such as `sandbox.read`. An empty list is present too."""
+
+    @property
+    def labels(self) -> list[tuple[str, Stated]]:
+        """Each label with each glob of the tools that set it."""
+        keys = [key for key in self.lists if key.startswith("labels.")]
+        return [(key.removeprefix("labels."), glob) for key in keys for glob in self.lists[key]]
+
+    def breaches(self, grants: Grants) -> Iterator[str]:
+        return (breach for ceiling in self.ceilings for breach in ceiling.breaches(grants))
+
+    def objections(self, identity: Identity, sandboxed: bool, log_dir: Path | None) -> Iterator[str]:
+        """Why this server may not start in this way."""
+        if self.servers and not any(pattern.matches(identity) for pattern in self.servers.patterns):
+            server = " ".join(filter(None, [identity.kind, identity.source.partition("?")[0], identity.version]))
+            yield (
+                f"{self.servers.rule.place}: this server ({server}) is not among those that may run\n"
+                "Use a listed server and version, or have this one added to `servers`."
+            )
+        if not sandboxed and identity.kind != "url" and (rule := self.sandbox_requirement):
+            yield f"{rule.place}: --no-sandbox is forbidden by `{rule.id}`\nRun the server in the sandbox."
+        required = self.settings.get("audit.directory")
+        if required and log_dir and os.path.realpath(log_dir) != os.path.realpath(required.value):
+            yield f"{required.rule.place}: logs must go to {required.value}\nLeave out --log-dir."
 
     @property
     def sandbox_requirement(self) -> RuleRef | None:

@@ -1,15 +1,20 @@
 """Loads the organisation's layers and the user's. With no file to read, no parser is imported."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mcpguard import folders
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.organisation import origins, watched
-from mcpguard.policy.servers import Person
 from mcpguard.policy.sources import Origin
+
+if TYPE_CHECKING:
+    from mcpguard.policy.servers import Person
 
 
 def load_policy(

@@ -5,11 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mcpguard.policy.globs import Names, literal_start
-from mcpguard.policy.model import ALLOWED, Decision, Effect, RuleRef, built_in
-from mcpguard.policy.rulebook import decision
+from mcpguard.policy.model import ALLOWED, Decision, Effect, RuleRef, decision
 from mcpguard.policy.spelling import fold
-
-_CLOSED_BY_DEFAULT = "sampling/createMessage"
 
 
 @dataclass(frozen=True)
@@ -53,12 +50,3 @@ class Methods:
         if rules := self.ask.rules(method):
             return decision(Effect.ASK, rules)
         return ALLOWED
-
-
-def built_in_verdict(method: str, known: bool, layers: Sequence[Methods]) -> Decision:
-    """Sampling, and methods outside the protocol, pass only if some layer opens them."""
-    if (known and method != _CLOSED_BY_DEFAULT) or any(layer.opens(method) for layer in layers):
-        return ALLOWED
-    return decision(
-        Effect.DENY, [built_in("methods")], "The method is off unless methods.allow or methods.ask names it."
-    )

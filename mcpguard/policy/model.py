@@ -1,10 +1,10 @@
 """The values that a policy hands out. `Policy` is in `engine` and `load_policy` in `loading`; all three are light."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 Kind = Literal["tool", "resource", "prompt"]
 KINDS: tuple[Kind, ...] = ("tool", "resource", "prompt")
@@ -41,6 +41,13 @@ class RuleRef:
         return f"{self.id} ({self.place})"
 
 
+class Stated(NamedTuple):
+    """A setting's value, and where it was written."""
+
+    value: Any
+    rule: RuleRef
+
+
 def built_in(setting: str) -> RuleRef:
     return RuleRef(setting, "built-in", 0)
 
@@ -58,6 +65,30 @@ class Decision:
 
 
 ALLOWED = Decision(Effect.ALLOW)
+
+
+def decision(effect: Effect, rules: Iterable[RuleRef], detail: str = "") -> Decision:
+    rules = tuple(rules)
+    lead = "Denied by" if effect is Effect.DENY else "Approval is required by"
+    named = f"{lead} rule{'s' * (len(rules) > 1)} {', '.join(map(str, rules))}."
+    reasons = dict.fromkeys(rule.reason for rule in rules if rule.reason)
+    return Decision(effect, rules, " ".join(filter(None, [named, *reasons, detail])))
+
+
+def strictest(enforced: Sequence[Decision], observed: Sequence[Decision]) -> Decision:
+    """The layers' verdicts as one."""
+    if len(enforced) == 1 and not observed:
+        return enforced[0]
+    effects = [verdict.effect for verdict in enforced]
+    effect = next((effect for effect in (Effect.DENY, Effect.ASK) if effect in effects), Effect.ALLOW)
+    deciding = [verdict for verdict in enforced if verdict.effect is effect]
+    return Decision(
+        effect,
+        tuple(dict.fromkeys(rule for verdict in deciding for rule in verdict.rules)),
+        " ".join(dict.fromkeys(verdict.reason for verdict in deciding)),
+        tuple((would.effect, rule) for would in observed if would.effect is not Effect.ALLOW for rule in would.rules),
+        tuple(dict.fromkeys(budget for verdict in (*enforced, *observed) for budget in verdict.charges)),
+    )
 
 
 class Facts(Protocol):

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from mcpguard.policy.globs import Names, is_literal, literal_start
 from mcpguard.policy.index import RuleIndex
 from mcpguard.policy.matchers import Truth
-from mcpguard.policy.model import ALLOWED, KINDS, Decision, Effect, Kind, RuleRef
+from mcpguard.policy.model import ALLOWED, KINDS, Decision, Effect, Kind, RuleRef, decision
 from mcpguard.policy.rules import Call, Hints, Rule
 from mcpguard.policy.spelling import fold, name_readings, plain_uri, uri_readings
 
@@ -16,14 +16,6 @@ _NAMED = 5  # rules that a decision names at most
 _PLANS = 512  # distinct sets of rules that stay indexed
 
 Default = tuple[Effect, RuleRef]
-
-
-def decision(effect: Effect, rules: Iterable[RuleRef], detail: str = "") -> Decision:
-    rules = tuple(rules)
-    lead = "Denied by" if effect is Effect.DENY else "Approval is required by"
-    named = f"{lead} rule{'s' * (len(rules) > 1)} {', '.join(map(str, rules))}."
-    reasons = dict.fromkeys(rule.reason for rule in rules if rule.reason)
-    return Decision(effect, rules, " ".join(filter(None, [named, *reasons, detail])))
 
 
 class Plan:
@@ -178,8 +170,9 @@ class Rulebook:
 
     def plan(self, kind: Kind, name: str, hints: Hints) -> Plan:
         targets = self._targets[kind]
-        caught = tuple(rule for rule in targets.caught(name) if rule.hints <= hints)
-        return self._plan(caught, targets.named(name), self.defaults.get(kind))
+        caught = [rule for rule in targets.caught(name) if not rule.leaves_out(name, in_any_spelling=False)]
+        named = tuple(rule for rule in targets.named(name) if not rule.leaves_out(name, in_any_spelling=True))
+        return self._plan(tuple(rule for rule in caught if rule.hints <= hints), named, self.defaults.get(kind))
 
     def can_fill(self, template: str) -> bool:
         """Whether some URI made from a template could be read."""

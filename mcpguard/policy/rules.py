@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
+from mcpguard.policy.globs import Names
 from mcpguard.policy.matchers import Matcher, Scene, Truth
 from mcpguard.policy.model import Effect, Facts, Kind, RuleRef
 from mcpguard.policy.selectors import Gap, Selected, Selector
+from mcpguard.policy.spelling import fold, name_readings
 
 HINT_DEFAULTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
 Hints = frozenset[tuple[str, bool]]
 """A tool's annotations. Where they cannot be told, both answers are present."""
-
 _UNKNOWN_HINTS: Hints = frozenset((hint, answer) for hint in HINT_DEFAULTS for answer in (True, False))
 
 
@@ -19,10 +21,16 @@ def hints_of(definition: Mapping[str, Any] | None) -> Hints:
     if definition is None:
         return _UNKNOWN_HINTS
     given = definition.get("annotations")
-    given = given if isinstance(given, Mapping) else {}
-    defaults = HINT_DEFAULTS | {"destructiveHint": given.get("readOnlyHint") is not True}
-    stated = {hint: default if given.get(hint) is None else given[hint] for hint, default in defaults.items()}
-    return frozenset((hint, answer) for hint, answer in _UNKNOWN_HINTS if stated[hint] is not (not answer))
+    stated = map(given.get, HINT_DEFAULTS) if isinstance(given, dict) else [None] * len(HINT_DEFAULTS)
+    return _hints(*[answer if answer is None or type(answer) is bool else "unknown" for answer in stated])
+
+
+@cache
+def _hints(*stated: bool | str | None) -> Hints:
+    """The protocol's defaults fill in what is missing, and a read-only tool destroys nothing."""
+    given = {hint: answer for hint, answer in zip(HINT_DEFAULTS, stated, strict=True) if answer is not None}
+    answers = HINT_DEFAULTS | {"destructiveHint": given.get("readOnlyHint") is not True} | given
+    return frozenset((hint, answer) for hint, answer in _UNKNOWN_HINTS if answers[hint] in (answer, "unknown"))
 
 
 class Call(Scene):
@@ -104,6 +112,17 @@ class Rule:
     after: frozenset[str] = frozenset()
     hints: Hints = frozenset()
     budgets: Sequence[Budget] = ()
+    exceptions: Sequence[str] = ()
+
+    @cached_property
+    def _excepted(self) -> tuple[Names, Names]:
+        return Names(self.exceptions), Names([fold(glob) for glob in self.exceptions])
+
+    def leaves_out(self, name: str, *, in_any_spelling: bool) -> bool:
+        if not self.exceptions:
+            return False
+        exact, folded = self._excepted
+        return any(map(folded.matching, name_readings(name))) if in_any_spelling else bool(exact.matching(name))
 
     def permits(self, call: Call) -> bool:
         return all(condition.holds_for_all(call) for condition in self.conditions)

@@ -62,8 +62,8 @@ _ANNOTATIONS = section(dict.fromkeys(HINT_DEFAULTS, (SWITCH, "As the tool's pinn
 
 
 def _is_coherent(rule: Section) -> None:
-    if "resource" in rule and "arguments" in rule:
-        raise Fault("a resource has no arguments", "Put the condition into its URI glob, or use two rules.")
+    if "resource" in rule and rule.keys() & {"arguments", "except"}:
+        raise Fault("`arguments` and `except` are for tools and prompts", "Use URI globs, or a rule of its own.")
     if "annotations" in rule and ("resource" in rule or "prompt" in rule or not rule["annotations"]):
         raise Fault("`annotations` needs a hint to test, and only tools have them", "Write {readOnlyHint: false}.")
 
@@ -74,6 +74,7 @@ _RULE = section(
         "tool": (several(NAME_GLOB), "Globs of tool names."),
         "resource": (several(NAME_GLOB), "Globs of resource URIs."),
         "prompt": (several(NAME_GLOB), "Globs of prompt names."),
+        "except": (several(NAME_GLOB), "Globs of names that the rule leaves out."),
         "arguments": (
             table(scalar(scalars.selector), core.definition_reference_schema("condition")),
             "Keys such as path, edits.*.path or **, each with its matchers. All must match.",
@@ -87,8 +88,8 @@ _RULE = section(
     },
     needs(*KINDS),
     _is_coherent,
+    ref="rule",
 )
-_RULE["ref"] = "rule"
 _RULES = listing(core.definition_reference_schema("rule"))
 
 _PATTERN = section(

@@ -47,7 +47,9 @@ class ServerPattern:
         return not self.versions or identity.version is None or _matches(self.versions, identity.version)
 
     def _starts(self, command: Sequence[str]) -> bool:
-        program = shutil.which(command[0]) if len(command) >= len(self.words) else None
+        if len(command) < len(self.words):
+            return False
+        program = command[0] if "/" in command[0] else shutil.which(command[0])
         if program is None:
             return False
         folder, name = os.path.split(program)

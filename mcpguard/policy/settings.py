@@ -1,13 +1,14 @@
 """Combines what the layers state outside their rules. The strictest wins, and defaults fill in the rest."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcpguard.errors import UsageError
 from mcpguard.grants import Grants
-from mcpguard.policy.layer import Layer, Stated
 from mcpguard.policy.model import (
     CATEGORIES,
     Action,
@@ -18,9 +19,12 @@ from mcpguard.policy.model import (
     Pattern,
     RuleRef,
     Sampling,
+    Stated,
     built_in,
 )
-from mcpguard.policy.urls import Hosts, parse_url
+
+if TYPE_CHECKING:
+    from mcpguard.policy.layer import Layer
 
 Settings = TypeVar("Settings", Limits, Sampling, Audit)
 
@@ -101,14 +105,16 @@ def _actions(settings: Sequence[Stated]) -> Actions:
 class Elicitation:
     def __init__(self, layers: Sequence[Layer]) -> None:
         key = "elicitation.urls"
-        self._lists = [Hosts(_items([layer], key)) for layer in layers if key in layer.lists]
+        self._lists = [_items([layer], key) for layer in layers if key in layer.lists]
 
     def allows_url(self, url: str) -> bool:
         """A web address whose host is beyond doubt, and in every layer's list."""
+        from mcpguard.policy.urls import Hosts, parse_url
+
         parsed = parse_url(url)
         if parsed is None or parsed.scheme not in ("http", "https"):
             return False
-        return all(hosts.matching(parsed) for hosts in self._lists)
+        return all(Hosts(hosts).matching(parsed) for hosts in self._lists)
 
 
 def grants(layers: Sequence[Layer], flags: Grants) -> Grants:

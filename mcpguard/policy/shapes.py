@@ -65,7 +65,7 @@ def table(keys: CoreSchema, values: CoreSchema, *, may_be_empty: bool = False) -
     return core.no_info_before_validator_function(filled, core.dict_schema(keys, values))
 
 
-def section(fields: Mapping[str, tuple[CoreSchema, str]], *checks: Check) -> CoreSchema:
+def section(fields: Mapping[str, tuple[CoreSchema, str]], *checks: Check, ref: str | None = None) -> CoreSchema:
     """A mapping of keywords, each with its description. Their letter case does not matter."""
     keywords = {name.lower(): name for name in fields}
 
@@ -92,7 +92,8 @@ def section(fields: Mapping[str, tuple[CoreSchema, str]], *checks: Check) -> Cor
         },
         extra_behavior="forbid",
     )
-    return core.no_info_before_validator_function(spelt_right, core.no_info_after_validator_function(checked, typed))
+    whole = core.no_info_after_validator_function(checked, typed)
+    return core.no_info_before_validator_function(spelt_right, whole, ref=ref)
 
 
 def nearest(word: str, choices: Iterable[str], what: str) -> str:
