@@ -1,0 +1,94 @@
+"""A small OAuth 2.1 authorisation server, and an MCP server that it protects."""
+
+import base64
+import hashlib
+import secrets
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from tests.http.scripted import Remote, Scripted
+
+
+class Issuer(Scripted):
+    """Its user agrees to everything at once. Refresh tokens work one time."""
+
+    def __init__(self):
+        super().__init__()
+        self.name_in_metadata = self.name_in_redirect = self.origin
+        self.lifetime = 3600
+        self.access = {}
+        self.refresh = {}
+        self.issued = []
+        self.grants = []
+        self._codes = {}
+        self._clients = {}
+
+    def handle(self, exchange):
+        routes = {
+            "/.well-known/oauth-authorization-server": self._describe,
+            "/register": self._register,
+            "/authorize": self._authorize,
+            "/token": self._token,
+        }
+        routes.get(urlsplit(exchange.path).path, super().handle)(exchange)
+
+    def _describe(self, exchange):
+        metadata = {
+            "issuer": self.name_in_metadata,
+            "authorization_endpoint": f"{self.origin}/authorize",
+            "token_endpoint": f"{self.origin}/token",
+            "registration_endpoint": f"{self.origin}/register",
+            "code_challenge_methods_supported": ["S256"],
+            "token_endpoint_auth_methods_supported": ["none"],
+            "authorization_response_iss_parameter_supported": True,
+        }
+        exchange.reply(200, metadata)
+
+    def _register(self, exchange):
+        id = secrets.token_hex(8)
+        self._clients[id] = exchange.message["redirect_uris"]
+        exchange.reply(201, exchange.message | {"client_id": id})
+
+    def _authorize(self, exchange):
+        query = dict(parse_qsl(urlsplit(exchange.path).query))
+        if query["redirect_uri"] not in self._clients[query["client_id"]] or query["code_challenge_method"] != "S256":
+            return exchange.reply(400)
+        self._codes[code := secrets.token_hex(16)] = query
+        back = urlencode({"code": code, "state": query["state"], "iss": self.name_in_redirect})
+        return exchange.reply(302, location=f"{query['redirect_uri']}?{back}")
+
+    def _token(self, exchange):
+        form = dict(parse_qsl(exchange.body.decode()))
+        if form["grant_type"] == "refresh_token":
+            consent = self.refresh.pop(form["refresh_token"], None)
+        else:
+            consent = self._codes.pop(form["code"], None)
+            proof = base64.urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest()).rstrip(b"=")
+            consent = consent if consent and consent["code_challenge"] == proof.decode() else None
+        if not consent or any(form.get(key) != consent[key] for key in ("client_id", "resource")):
+            return exchange.reply(400, {"error": "invalid_grant"})
+        access, refresh = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
+        self.access[access] = self.refresh[refresh] = consent
+        self.issued += [access, refresh]
+        self.grants.append(form["grant_type"])
+        tokens = {"access_token": access, "refresh_token": refresh, "token_type": "Bearer", "expires_in": self.lifetime}
+        return exchange.reply(200, tokens | {"scope": consent["scope"]})
+
+
+class Protected(Remote):
+    """The tool `write` needs the scope of that name."""
+
+    def __init__(self, issuer):
+        super().__init__()
+        self.issuer = issuer
+        self.resource = self.url
+
+    def handle(self, exchange):
+        if exchange.path == "/metadata":
+            return exchange.reply(200, {"resource": self.resource, "authorization_servers": [self.issuer.origin]})
+        consent = self.issuer.access.get(exchange.headers.get("authorization", "").removeprefix("Bearer "))
+        challenge = f'Bearer resource_metadata="{self.origin}/metadata"'
+        if not consent or consent["resource"] != self.url:
+            return exchange.reply(401, www_authenticate=f'{challenge}, scope="read"')
+        if exchange.message.get("params", {}).get("name") == "write" and "write" not in consent["scope"].split():
+            return exchange.reply(403, www_authenticate=f'{challenge}, error="insufficient_scope", scope="write"')
+        return super().handle(exchange)
