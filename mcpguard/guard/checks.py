@@ -107,7 +107,10 @@ class Checks:
         self._server_requests.check_request(passage, method, ("params",))
 
     def _check_result(self, passage: Passage, call: Call, screen: Screen) -> None:
-        if passage.sent["result"].get("resultType", "complete") not in revisions.RESULT_TYPES:
+        result_type = passage.sent["result"].get("resultType", "complete")
+        # Definitions that came by way of a task would pass the pins by.
+        shows_definitions = call.method in LISTINGS or call.method in HANDSHAKES
+        if result_type != "complete" and (shows_definitions or result_type not in revisions.RESULT_TYPES):
             raise Refusal("The server answered with a result type that mcpguard cannot check.")
         if call.method in LISTINGS:
             self.catalog.filter_listing(passage, call, self.policy, screen)

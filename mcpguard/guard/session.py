@@ -1,23 +1,20 @@
 """One conversation between a host and a server.
 
 A line comes in at `receive` and becomes a Passage. `_pass` runs the checks, seeks consent if a check asked for it,
-writes the record and only then forwards. Whatever raises on the way ends in `_refuse`, which answers whoever waits.
+writes the record and only then forwards. Whatever raises on the way ends in `Replies`, which answers whoever waits.
 """
 
-import contextlib
 from collections.abc import Callable
 from functools import partial
 
 from mcpguard.content.scanner import Scanner
 from mcpguard.errors import GuardError
-from mcpguard.guard import results
 from mcpguard.guard.call_rules import subject
 from mcpguard.guard.calls import Calls
 from mcpguard.guard.checks import Checks
-from mcpguard.guard.consent import ANSWER_KEY, Consent, Hold, NeedsApproval
+from mcpguard.guard.consent import ANSWER_KEY, Consent, Hold
 from mcpguard.guard.journal import Journal
 from mcpguard.guard.passage import (
-    INVALID,
     NOTIFICATION,
     OURS,
     REQUEST,
@@ -28,27 +25,27 @@ from mcpguard.guard.passage import (
     Passage,
     Refusal,
 )
+from mcpguard.guard.replies import SENDER, Replies
 from mcpguard.guard.world import Outlet, World
 from mcpguard.policy.engine import Policy
-from mcpguard.protocol import batches, messages, revisions
+from mcpguard.protocol import batches, revisions
 from mcpguard.protocol.batches import Batch, Encoded
 from mcpguard.protocol.messages import Code, Remains, classify, member, without
 from mcpguard.protocol.methods import CANCELLED, TARGETS
 from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
 
-_SENDER = {TO_SERVER: "The host's", TO_HOST: "The server's"}
 _ROUND_KEYS = ("requestState", "inputResponses")
 
 
 class Session:
     def __init__(self, server: str, policy: Policy, scanner: Scanner, world: World, outlet: Outlet) -> None:
-        self._scanner = scanner
         self._world = world
         self._outlet = outlet
         self._calls = Calls(outlet)
         self._checks = Checks(server, policy, scanner, world, outlet)
         self._consent = Consent(server, world, outlet)
         self._journal = Journal(self._checks, scanner, world, outlet)
+        self._replies = Replies(self._calls, self._consent, self._journal, scanner, outlet)
         self._host_capabilities: Object = {}
         self._batched: list[Encoded] | None = None
         self._halted: str | None = None
@@ -61,7 +58,7 @@ class Session:
         try:
             value, wire = parse(line)
         except Malformed as fault:
-            self._reject_line(direction, line, fault)
+            self._replies.reject_line(direction, line, fault)
             return
         if type(value) is list and 0 < len(value) <= batches.MAX_MEMBERS:
             self._receive_batch(direction, value)
@@ -71,7 +68,7 @@ class Session:
     def oversized(self, direction: Direction, head: bytes, tail: bytes) -> None:
         cause = f"it is larger than limits.message_size ({self._checks.policy.limits.message_size:,} bytes)"
         # The body is not logged: a secret cut in half would not be recognised.
-        self._reject(direction, Remains.of_bytes(head, tail), {}, cause, Code.REFUSED)
+        self._replies.reject(direction, Remains.of_bytes(head, tail), {}, cause, Code.REFUSED)
 
     def adopt(self, policy: Policy) -> None:
         self._checks.adopt(policy)
@@ -91,13 +88,13 @@ class Session:
         for call in self.waiting():
             if call.started < before:
                 if call.awaits_peer:
-                    self._cancel(call.direction, call.id)
-                self._abandon(call, f"No answer came within limits.call_timeout ({timeout:g} s).")
+                    self._replies.cancel(call.direction, call.id)
+                self._replies.abandon(call, f"No answer came within limits.call_timeout ({timeout:g} s).")
 
     def close(self, reason: str) -> None:
         for call in self._calls:
             if call.direction is TO_SERVER:
-                self._abandon(call, reason)
+                self._replies.abandon(call, reason)
 
     # Sorting what comes in
 
@@ -120,7 +117,7 @@ class Session:
         try:
             kind = classify(message)
         except Malformed as fault:
-            self._reject(
+            self._replies.reject(
                 direction, Remains.of_value(message), {"value": message}, str(fault), Code.INVALID_REQUEST, batch
             )
             return
@@ -165,7 +162,7 @@ class Session:
                 call = ended  # the one request of the host's that a server may cancel
             if call:
                 self._calls.close(call, None)
-            self._withdraw_prompts(passage.direction, id)
+            self._replies.withdraw_prompts(passage.direction, id)
         self._pass(passage)
 
     def _respond(self, passage: Passage) -> None:
@@ -190,14 +187,18 @@ class Session:
         try:
             step(passage)
         except Refusal as refusal:
-            self._refuse(passage, refusal)
+            self._replies.refuse(passage, refusal)
         except Malformed as fault:
             code = Code.INVALID_PARAMS if passage.kind is REQUEST else Code.REFUSED
-            self._refuse(passage, Refusal(f"{_SENDER[passage.direction]} message is malformed: {fault}.", code=code))
+            self._replies.refuse(
+                passage, Refusal(f"{SENDER[passage.direction]} message is malformed: {fault}.", code=code)
+            )
         except GuardError as error:
-            self._refuse(passage, Refusal(str(error)))
+            self._replies.refuse(passage, Refusal(str(error)))
         except Exception as error:  # its text could quote the unchecked message
-            self._refuse(passage, Refusal(f"A check failed with {type(error).__name__}, so the message was stopped."))
+            self._replies.refuse(
+                passage, Refusal(f"A check failed with {type(error).__name__}, so the message was stopped.")
+            )
 
     def _pass(self, passage: Passage, agreed: Hold | None = None) -> None:
         if self._halted:
@@ -206,7 +207,7 @@ class Session:
         call = passage.call
         if passage.questions and (prompt := self._consent.seek(passage, agreed)):
             self._journal.record(passage)
-            self._say(TO_HOST, prompt, call if call and call.modern else None)
+            self._replies.say(TO_HOST, prompt, call if call and call.modern else None)
             return
         message = passage.message
         wire = passage.wire if message is passage.sent else encode(message)
@@ -246,79 +247,6 @@ class Session:
             self._journal.record(retry)
             passage = Passage.of(TO_HOST, hold.passage.kind, call, {**hold.passage.sent, "id": call.id})
         self._guarded(partial(self._release, hold, answer), passage)
-
-    # The ways out
-
-    def _refuse(self, passage: Passage, refusal: Refusal) -> None:
-        call = passage.call
-        reason = self._scrubbed(str(refusal))
-        passage.decision = "ask" if isinstance(refusal, NeedsApproval) else "deny" if call else "drop"
-        passage.reason, passage.rules = reason, refusal.rules
-        # Whoever waits is told even when the log has failed.
-        with contextlib.suppress(Exception):
-            self._journal.record(passage)
-        if call:
-            self._outlet.tell_user(f"refused {call.method} {call.logged_target or ''}".strip() + f": {reason}")
-            self._withdraw_prompts(call.direction, call.id, only=call)
-            answer = results.refusal_of(call, refusal, reason, None if passage.kind is REQUEST else passage.sent)
-            self._say(call.direction.back, answer, call)
-
-    def _reject_line(self, direction: Direction, line: bytes, fault: Malformed) -> None:
-        if direction is TO_HOST and not line.lstrip().startswith(b"{"):
-            self._outlet.stray(line)
-        elif line.strip():
-            remains = Remains.of_bytes(line[:1024], line[-1024:])
-            self._reject(direction, remains, {"text": line.decode(errors="replace")}, str(fault), Code.PARSE_ERROR)
-
-    def _reject(
-        self, direction: Direction, remains: Remains, body: Object, cause: str, code: Code, batch: Batch | None = None
-    ) -> None:
-        """For what never became a message."""
-        reason = f"{_SENDER[direction]} message was refused: {cause}."
-        passage = Passage.of(direction, INVALID, None, {"id": remains.id, **body})
-        passage.decision, passage.reason = "drop", reason
-        with contextlib.suppress(Exception):
-            self._journal.record(passage)
-        self._outlet.tell_user(reason)
-        if remains.is_response:
-            if call := self._calls.answered_by(direction, remains.id):
-                self._say(direction, results.refusal_of(call, Refusal(reason), reason), call)
-        elif direction is TO_SERVER or remains.id is not None:
-            answer = messages.error(remains.id, code, f"Refused by mcpguard: {reason}")
-            if batch:
-                batch.expect()
-                batch.settle((encode(answer), answer))
-            else:
-                self._say(direction.back, answer, None)
-
-    def _abandon(self, call: Call, reason: str) -> None:
-        self._withdraw_prompts(call.direction, call.id)
-        self._say(call.direction.back, messages.error(call.id, Code.UNANSWERED, f"mcpguard: {reason}"), call)
-
-    def _withdraw_prompts(self, direction: Direction, id: Json, *, only: Call | None = None) -> None:
-        if only is None or self._calls.find(direction, id) is only:
-            with contextlib.suppress(GuardError):
-                for prompt in self._consent.withdraw((direction, id)):
-                    self._cancel(TO_HOST, prompt)
-
-    def _cancel(self, direction: Direction, id: Json) -> None:
-        self._say(direction, messages.notification(CANCELLED, {"requestId": id}), None)
-
-    def _say(self, direction: Direction, message: Object, answers: Call | None) -> None:
-        """Sends a message of our own."""
-        passage = Passage.of(direction, classify(message), answers, message)
-        with contextlib.suppress(Exception):
-            self._journal.record(passage, ours=True)
-        if answers:
-            self._calls.close(answers, (passage.wire, message))
-        else:
-            self._outlet.send(direction, passage.wire, message)
-
-    def _scrubbed(self, reason: str) -> str:
-        try:
-            return str(self._scanner.scrub(reason))
-        except Exception:
-            return "The redactor failed, so the message was stopped."
 
 
 def _again(held: Passage) -> Passage:

@@ -1,0 +1,170 @@
+"""`run --learn`: drafts a least-privilege policy from one session's log."""
+
+import json
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from pathlib import Path, PurePath
+from urllib.parse import urlsplit
+
+from mcpguard import folders
+from mcpguard.errors import UsageError
+from mcpguard.grants import Grants, HostGrant
+from mcpguard.policy import globs
+from mcpguard.protocol.messages import member
+from mcpguard.protocol.methods import TARGETS
+from mcpguard.protocol.wire import Json, Object
+from mcpguard.sandbox.protect import CREDENTIALS
+
+_HEADER = """\
+# Drafted from one session. It allows what that session did, and little else.
+# Widen the bounds that are too tight, and decide each line marked REVIEW.
+version: 1
+"""
+_PLAIN_KEY = re.compile(r"[\w-]+")
+_MAX_FOR_REVIEW = 30
+_REDACTED = "[REDACTED:"
+
+
+def write_draft(log: Path, draft: Path, grants: Grants) -> None:
+    events, calls = [], defaultdict[tuple[str, str], list[Object]](list)
+    schemas: dict[str, Object] = {}
+    with log.open("rb") as lines:
+        for record in (json.loads(line, parse_float=Decimal) for line in lines):
+            kind = TARGETS.get(record.get("method")) if record.get("kind") == "request" else None
+            if record["event"] == "sandbox":
+                events.append(record)
+            elif kind and record["tool"]:
+                if schema := member(record, "facts", "definition", "inputSchema"):
+                    schemas[record["tool"]] = schema
+                arguments = member(record, "message", "params", "arguments")
+                if record["decision"] not in ("deny", "drop", "ask") and not _names_credentials(arguments):
+                    calls[kind, record["tool"]].append(arguments)
+    text = [_HEADER, *_sandbox(events, grants), "", "default: deny", "allow:" if calls else "allow: []"]
+    for (kind, name), seen in sorted(calls.items()):
+        text += _rule(kind, name, seen, schemas.get(name) if kind == "tool" else None, [*grants.write, *grants.read])
+    folders.write_atomically(draft, "\n".join([*text, ""]).encode(), mode=0o644, replace=False)
+
+
+def _sandbox(events: Sequence[Object], grants: Grants) -> Iterator[str]:
+    used = [(event["path"], event["access"]) for event in events if event["kind"] == "used_path"]
+
+    def is_used(grant: str, *accesses: str) -> bool:
+        return any(access in accesses and _is_within(path, os.path.realpath(grant)) for path, access in used)
+
+    granted = [grant for grant in dict.fromkeys([*grants.write, *grants.read]) if not _is_credential_store(grant)]
+    written = [grant for grant in granted if grant in grants.write and is_used(grant, "write")]
+    read = [grant for grant in granted if grant not in written and is_used(grant, "read", "write")]
+    hosts = {_host_grant(event) for event in events if event["kind"] == "connection"}
+    yield "sandbox:"
+    yield f"  profile: {_quoted(grants.profile)}"
+    for key, values in {"read": read, "write": written, "network": sorted(hosts), "env": grants.env}.items():
+        if values:
+            yield f"  {key}: {_quoted(list(values))}"
+    if not grants.protect:
+        yield "  protect: false"
+    for grant in granted:
+        if grant not in (*written, *read):
+            yield f"  # Granted, but not used: {_quoted(grant)}"
+    refused = list(dict.fromkeys(filter(None, map(_refused, events))))
+    yield from (f"  # REVIEW, refused: {entry}" for entry in refused[:_MAX_FOR_REVIEW])
+    if len(refused) > _MAX_FOR_REVIEW:
+        yield f"  # REVIEW: {len(refused) - _MAX_FOR_REVIEW} more refusals are in the session's log."
+
+
+def _host_grant(event: Object) -> str:
+    host, port = event.get("host") or event["address"], event.get("port")
+    return str(HostGrant(host) if port in (None, 80, 443) else HostGrant(host, frozenset({port})))
+
+
+def _refused(event: Object) -> str | None:
+    if event["kind"] == "refused_path" and not _is_credential_store(event["path"]):
+        return f"{event['access']}: {_quoted([event['path']])}"
+    if event["kind"] in ("refused_name", "refused_connection") and (event.get("host") or event.get("address")):
+        return f"network: {_quoted([_host_grant(event)])}"
+    return None
+
+
+def _rule(kind: str, name: str, seen: list[Object], schema: Object | None, grants: list[str]) -> Iterator[str]:
+    yield f"  - {kind}: {_quoted(globs.escape(name))}  # {len(seen)} call{'s' * (len(seen) > 1)}"
+    declared = member(schema, "properties")
+    conditions = []
+    for key in sorted({key for arguments in seen for key in arguments}):
+        # A rule on a key that the schema lacks would never match.
+        if not _PLAIN_KEY.fullmatch(key) or (schema and key not in declared):
+            continue
+        given = [arguments.get(key, []) for arguments in seen]
+        values = [value for item in given for value in (item if isinstance(item, list) else [item])]
+        if bounds := _bounds(values, member(declared, key), grants):
+            conditions.append(f"      {_quoted(key)}: {_quoted(bounds | ({'optional': True} if [] in given else {}))}")
+    if conditions:
+        yield from ["    arguments:", *conditions]
+
+
+def _bounds(values: list[Json], schema: Object, grants: list[str]) -> Object:
+    types = set(map(type, values))
+    if types == {bool}:
+        return {"one_of": sorted(set(values))}
+    if types and types <= {int, Decimal}:
+        return {"min": min(0, math.floor(min(values))), "max": _round_up(math.ceil(max(values)))}
+    if types != {str} or any(_REDACTED in value or "\0" in value for value in values):
+        return {}
+    if "enum" in schema:
+        return {"one_of": sorted(set(values))}
+    if all(value.startswith("/") and "\n" not in value for value in values):
+        places = {_folder_of(value, grants) for value in values}
+        return {"under": sorted(p for p in places if not any(p != other and _is_within(p, other) for other in places))}
+    if all(hosts := [_host_of(value) for value in values]):
+        return {"host": sorted(set(hosts))}
+    return {"max_length": _round_up(2 * max(50, *map(len, values)))}
+
+
+def _folder_of(path: str, grants: Iterable[str]) -> str:
+    """The folder that holds a file, as long as that is granted. Anything else stands for itself."""
+    path = os.path.realpath(path)
+    parent = os.path.dirname(path)
+    is_granted = any(_is_within(parent, os.path.realpath(grant)) for grant in grants)
+    return parent if is_granted and not os.path.isdir(path) else path
+
+
+def _host_of(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        is_web = parts.scheme in ("http", "https") and parts.hostname and not parts.username
+        return str(HostGrant.parse(parts.netloc)) if is_web else ""
+    except (ValueError, UsageError):
+        return ""
+
+
+def _names_credentials(arguments: Object) -> bool:
+    values = [value for item in arguments.values() for value in (item if isinstance(item, list) else [item])]
+    return any(
+        isinstance(value, str) and value.startswith(("/", "~")) and "\0" not in value and _is_credential_store(value)
+        for value in values
+    )
+
+
+def _is_credential_store(path: str) -> bool:
+    return any(
+        "/.env" in form or any(f"/{name}/" in f"{form}/" for name in CREDENTIALS)
+        for form in (path, os.path.realpath(path))
+    )
+
+
+def _round_up(number: int) -> int:
+    """To one significant digit."""
+    step: int = 10 ** (len(str(abs(number))) - 1)
+    return -(-number // step) * step
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return PurePath(path).is_relative_to(folder)
+
+
+def _quoted(value: Json) -> str:
+    """JSON is YAML. With all that is unprintable escaped, no peer's text can leave its string or its comment."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
