@@ -6,6 +6,8 @@ import json
 import queue
 import secrets
 import socket
+import ssl
+import subprocess
 import threading
 
 import pytest
@@ -26,7 +28,7 @@ from tests.http.harness import (
     text_of,
 )
 from tests.http.scripted import Remote, text
-from tests.support import MCPGUARD
+from tests.support import MCPGUARD, program
 
 
 @pytest.fixture
@@ -330,3 +332,20 @@ def test_the_old_transport_may_not_name_another_origin():
         remote.target = other.url
         assert "another origin" in why(host.ask(request(0, "initialize", **HELLO)))
         assert other.seen == []
+
+
+def test_a_certificate_must_be_trusted(remote, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    make = [program("openssl"), "req", "-x509", "-nodes", "-newkey", "ed25519", "-keyout", key, "-out", certificate]
+    subprocess.run([*make, *names], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    accept = remote.socket.accept
+    remote.get_request = lambda: (tls.wrap_socket(accept()[0], server_side=True), None)
+    url = remote.url.replace("http:", "https:")
+    with Host(url) as host:
+        assert "CERTIFICATE_VERIFY_FAILED" in why(host.ask(request(0, "initialize", **HELLO)))
+        assert remote.seen == []
+    with Host(url, env={"SSL_CERT_FILE": str(certificate)}) as host:
+        assert host.initialize()["serverInfo"]["name"] == "remote"

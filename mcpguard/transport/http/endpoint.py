@@ -9,6 +9,7 @@ import anyio
 import httpx2
 
 from mcpguard import __version__, folders
+from mcpguard.errors import UsageError
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Malformed, Object, parse
 from mcpguard.transport.http.addresses import is_loopback
@@ -52,14 +53,18 @@ class Rejection(Failure):
 
 class Endpoint:
     def __init__(self, url: str, headers: Mapping[str, str], on_secrets: Callable[[Mapping[str, str]], None]) -> None:
-        self.url = httpx2.URL(url)
         self._on_secrets = on_secrets
-        self._client = httpx2.AsyncClient(
-            timeout=_TIMEOUT,
-            limits=_LIMITS,
-            trust_env=not is_loopback(self.url.host),  # a proxy would see the plain text, and reach another machine
-            event_hooks={"response": [_bound]},
-        )
+        try:
+            self.url = httpx2.URL(url)
+            self._client = httpx2.AsyncClient(
+                timeout=_TIMEOUT,
+                limits=_LIMITS,
+                verify=httpx2.create_ssl_context(),
+                trust_env=not is_loopback(self.url.host),  # a proxy would see plain text, and reach another machine
+                event_hooks={"response": [_bound]},
+            )
+        except (httpx2.InvalidURL, ValueError, OSError, ImportError) as error:
+            raise UsageError(f"--url, or a proxy or certificate variable, cannot be used: {error}") from None
         # A compressed body could not be held to the size limit before it is in memory.
         self._client.headers.update({"user-agent": f"mcpguard/{__version__}", "accept-encoding": "identity"})
         self._client.headers.update(headers)

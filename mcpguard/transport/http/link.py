@@ -50,8 +50,9 @@ class Link:
             is_modern = -32099 <= rejection.error.get("code", 0) <= -32020
             if rejection.status not in (400, 404, 405) or is_modern:
                 raise
-            if not (target := await self._tasks.start(self._follow_sse)):
-                raise
+            target = await self._tasks.start(self._follow_sse)
+            if not isinstance(target, bytes):
+                raise target or rejection from None
             self._sse_target = self._endpoint.within_origin(target.decode(errors="replace").strip(), self._endpoint.url)
             await self.call(line, wait)
 
@@ -168,32 +169,34 @@ class Link:
                     async with self._get(events) as response:
                         await self._read_events(response, events, None)
                 except Failure as failure:
-                    status = failure.status if isinstance(failure, Rejection) else 0
-                    if status in (400, 404, 405, 406) or isinstance(failure, _NoStream):
+                    if _offers_no_stream(failure):
                         return
                 backoff = 1 if _has_lasted(started) else min(2 * backoff, 1024)
                 await anyio.sleep(_pause(events.retry * backoff))
 
     # The older transport: one stream carries all that the server says, and names where to post.
 
-    async def _follow_sse(self, task_status: TaskStatus[bytes | None]) -> None:
-        """Starts with the place to post to, or with None if there is no such stream."""
+    async def _follow_sse(self, task_status: TaskStatus[bytes | Failure | None]) -> None:
+        """Starts with the place to post to, with the reason why there is none, or with None for no such stream."""
         events = EventReader(self._answers.inbox.limit)
-        is_found = False
-        self._listening.deadline = anyio.current_time() + _ENDPOINT_TIMEOUT
-        with self._listening, contextlib.suppress(Failure):
-            async with self._get(events) as response:
-                async for chunk in response.aiter_raw():
-                    for kind, data in events.feed(chunk):
-                        if kind == b"message" and is_found:
-                            await self._answers.inbox.ready()
-                            self._answers.deliver(data)
-                        elif kind == b"endpoint" and not is_found and isinstance(data, bytes):
-                            is_found, self._listening.deadline = True, math.inf
-                            task_status.started(data)
+        is_found, reason = False, None
+        try:
+            with self._listening:
+                async with self._get(events) as response:
+                    self._listening.deadline = anyio.current_time() + _ENDPOINT_TIMEOUT
+                    async for chunk in response.aiter_raw():
+                        for kind, data in events.feed(chunk):
+                            if kind == b"message" and is_found:
+                                await self._answers.inbox.ready()
+                                self._answers.deliver(data)
+                            elif kind == b"endpoint" and not is_found and isinstance(data, bytes):
+                                is_found, self._listening.deadline = True, math.inf
+                                task_status.started(data)
+        except Failure as failure:
+            reason = None if _offers_no_stream(failure) else failure
         self.abandon()
         if not is_found:
-            task_status.started(None)
+            task_status.started(reason)
         for wait in list(self._sse_waits):
             self._answers.fail(wait, Failure(_DROPPED))
 
@@ -208,6 +211,10 @@ class Link:
 
 class _NoStream(Failure):
     pass
+
+
+def _offers_no_stream(failure: Failure) -> bool:
+    return isinstance(failure, _NoStream) or (isinstance(failure, Rejection) and failure.status in (400, 404, 405, 406))
 
 
 def _means_expired(rejection: Rejection) -> bool:
