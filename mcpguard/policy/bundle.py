@@ -44,5 +44,5 @@ class Bundle:
             pass
         raise UsageError(f"{name}: not a policy bundle\n`mcpguard policy sign` makes one.")
 
-    def origin(self, path: str, trust: Trust) -> Origin:
+    def origin(self, path: str, trust: Trust | None) -> Origin:
         return Origin(path, trust, self.files, self.entry)

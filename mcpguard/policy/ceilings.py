@@ -1,8 +1,9 @@
 """The most that a server may be given."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from mcpguard.grants import Grants, HostGrant
 from mcpguard.policy.globs import Names
@@ -25,6 +26,19 @@ class Ceiling:
     protect: bool = False
     install_scripts: bool = True
 
+    @property
+    def summary(self) -> str:
+        stated = {
+            each.name: getattr(self, each.name) for each in fields(self)[1:] if getattr(self, each.name) != each.default
+        }
+        parts = [
+            f"{name} {', '.join(map(str, value)) or 'none'}"
+            if isinstance(value, list)
+            else f"{name} {json.dumps(value)}"
+            for name, value in stated.items()
+        ]
+        return f"{self.rule.place}: {'; '.join(parts)}"
+
     def breaches(self, grants: Grants) -> Iterator[str]:
         """A message for each grant that does not fit."""
         for grant, room in self._excess(grants):
@@ -41,6 +55,11 @@ class Ceiling:
                 real = os.path.realpath(path)
                 if room is not None and not any(is_within(real, folder) for folder in room):
                     yield f"{access} {path}" + (f" (a link to {real})" if real != path else ""), room
+                if self.protect and _lifts_protection(real, room or ()):
+                    yield (
+                        f"{access} {path}, which would lift `protect`,",
+                        ["no grant of a hidden file or folder but .git"],
+                    )
         for host in grants.network:
             if self.network is not None and not _covers(self.network, host):
                 yield f"network access to {host}", self.network
@@ -58,6 +77,12 @@ class Ceiling:
             yield "`protect: false`", ["only `protect: true`"]
         if grants.install_scripts and not self.install_scripts:
             yield "`install_scripts: true`", ["only `install_scripts: false`"]
+
+
+def _lifts_protection(path: str, room: Sequence[str]) -> bool:
+    """Naming a protected path lifts its protection, and each has a hidden part. `.git` keeps its hooks protected."""
+    vouched = max((folder for folder in room if is_within(path, folder)), key=len, default="")
+    return "/." in f"/{path.removeprefix(vouched)}".removesuffix("/.git")
 
 
 def _covers(ceiling: Sequence[HostGrant], grant: HostGrant) -> bool:

@@ -28,6 +28,7 @@ def condition(key: str, tests: Mapping[str, Any], rule_base: str | None, origin:
         optional=tests.get("optional", False),
         negated="not" in tests,
         text=text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}...",
+        key=f"{text} {start.base} {os.path.dirname(origin.path)}",
         line=line,
     )
 

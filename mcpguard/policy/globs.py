@@ -17,6 +17,15 @@ def literal_start(glob: str) -> str:
     return glob[: next((index for index, char in enumerate(glob) if char in _SPECIAL), len(glob))]
 
 
+def may_overlap(first: str, second: str) -> bool:
+    """False only if no text can match both."""
+    if is_literal(first) or is_literal(second):
+        text, glob = (first, second) if is_literal(first) else (second, first)
+        return bool(Names([glob]).matching(text))
+    shorter, longer = sorted(map(literal_start, (first, second)), key=len)
+    return longer.startswith(shorter)
+
+
 def escape(text: str) -> str:
     return "".join(f"\\{char}" if char in _SPECIAL else char for char in text)
 

@@ -97,7 +97,9 @@ class RuleIndex:
 
 
 def _clues(rule: Rule) -> list[Clue]:
-    return [(condition, clue) for condition in rule.conditions for clue in condition.matcher.clues()]
+    # An optional `**` matches when nothing fits the whole matcher, which no part of it can tell.
+    telling = [each for each in rule.conditions if not (each.optional and each.selector.is_deep)]
+    return [(condition, clue) for condition in telling for clue in condition.matcher.clues()]
 
 
 def _signature(clue: Clue) -> Hashable:

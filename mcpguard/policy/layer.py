@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
@@ -11,7 +12,7 @@ from mcpguard.policy.ceilings import Ceiling
 from mcpguard.policy.methods import Methods
 from mcpguard.policy.model import RuleRef, Stated
 from mcpguard.policy.rulebook import Rulebook
-from mcpguard.policy.servers import Scope, ServerList
+from mcpguard.policy.servers import Person, Scope, ServerList
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Layer:
     """Scalars by dotted key, such as `limits.call_timeout`."""
     lists: Mapping[str, Sequence[Stated]]
     """The items of lists by dotted key, such as `sandbox.read`. An empty list is present too."""
+
+    def applies(self, identity: Identity | None, person: Person | None) -> bool:
+        return all(scope.applies(identity, person) for scope in self.scopes)
+
+    def enforced(self) -> Self:
+        """The layer as it will judge calls once it no longer observes."""
+        return replace(self, observes=False, ceilings=()) if self.observes else self
 
     @property
     def labels(self) -> list[tuple[str, Stated]]:

@@ -37,5 +37,5 @@ def load_policy(
 
     builder = Builder()
     layers = [layer for origin in files for layer in builder.layers(origin)]
-    applying = [layer for layer in layers if all(scope.applies(identity, person) for scope in layer.scopes)]
+    applying = [layer for layer in layers if layer.applies(identity, person)]
     return Policy(applying, flags, builder.sources, stamps | builder.stamps)

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from mcpguard.policy.globs import Expressions, Names
-from mcpguard.policy.model import Facts
+from mcpguard.policy.model import Files
 from mcpguard.policy.places import Places, ancestors, places_of
 from mcpguard.policy.spelling import climbs, composed, is_unreadable, normalised, trimmed
 from mcpguard.policy.urls import HostPattern, Hosts, looks_like_url, parse_url
@@ -32,18 +32,18 @@ class Truth(IntEnum):
 
 
 class Scene:
-    """What the matchers of one call share: the facts, and the paths that were already followed."""
+    """What the matchers of one call share: the files, and the paths that were already followed."""
 
-    __slots__ = ("_places", "facts")
+    __slots__ = ("_files", "_places")
 
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
+    def __init__(self, files: Files) -> None:
+        self._files = files
         self._places: dict[tuple[str, Start], Places | None] = {}
 
     def places(self, text: str, start: "Start") -> Places | None:
         key = (text, start)
         if key not in self._places:
-            self._places[key] = places_of(text, self.facts, start.base, anywhere=start.anywhere)
+            self._places[key] = places_of(text, self._files, start.base, anywhere=start.anywhere)
         return self._places[key]
 
 
@@ -119,16 +119,16 @@ class Not(Matcher):
 
 class AllOf(Matcher):
     def __init__(self, parts: Sequence[Matcher]) -> None:
-        self._parts = parts
+        self.parts = parts
 
     def fits(self, value: object) -> bool:
-        return all(part.fits(value) for part in self._parts)
+        return all(part.fits(value) for part in self.parts)
 
     def test(self, value: Any, scene: Scene) -> Truth:
-        return min(part.test(value, scene) for part in self._parts)
+        return min(part.test(value, scene) for part in self.parts)
 
     def clues(self) -> Sequence[AnyOf[Any]]:
-        return [clue for part in self._parts for clue in part.clues()]
+        return [clue for part in self.parts for clue in part.clues()]
 
 
 def _is_text(value: object) -> bool:

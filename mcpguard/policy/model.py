@@ -91,8 +91,8 @@ def strictest(enforced: Sequence[Decision], observed: Sequence[Decision]) -> Dec
     )
 
 
-class Facts(Protocol):
-    """All that a decision may know of the world."""
+class Files(Protocol):
+    """Where paths lead for the server."""
 
     @property
     def home(self) -> str | None:
@@ -106,6 +106,10 @@ class Facts(Protocol):
 
     def resolve(self, path: str) -> str | None:
         """An absolute path with its symlinks resolved and a missing tail kept; None if that cannot be told."""
+
+
+class Facts(Files, Protocol):
+    """All that a decision may know of the world."""
 
     def labels(self) -> frozenset[str]: ...
 

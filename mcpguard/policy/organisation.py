@@ -22,19 +22,23 @@ def origins(folder: Path) -> list[Origin]:
     if not os.path.lexists(folder):
         return []
     trust = Trust(folder)
-    names = _entries(folder, trust)
-    paths = [folder / name for name in names if name.lower() in [f"policy{suffix}" for suffix in _SUFFIXES]]
-    if _DROP_INS in names:
-        drop_ins = _entries(folder / _DROP_INS, trust)
-        paths += [folder / _DROP_INS / name for name in drop_ins if name.lower().endswith(_SUFFIXES)]
-    found = [Origin(str(path), trust) for path in paths]
-    if BUNDLE in names:
+    found = plain_files(folder, trust)
+    if os.path.lexists(folder / BUNDLE):
         from mcpguard.policy.bundle import Bundle
 
         path = str(folder / BUNDLE)
         trust.require(path)
         found.append(Bundle.parse(read_text(path), path).origin(path, trust))
     return found
+
+
+def plain_files(folder: Path, trust: Trust) -> list[Origin]:
+    names = _entries(folder, trust)
+    paths = [folder / name for name in names if name.lower() in [f"policy{suffix}" for suffix in _SUFFIXES]]
+    if _DROP_INS in names:
+        drop_ins = _entries(folder / _DROP_INS, trust)
+        paths += [folder / _DROP_INS / name for name in drop_ins if name.lower().endswith(_SUFFIXES)]
+    return [Origin(str(path), trust) for path in paths]
 
 
 def _entries(folder: Path, trust: Trust) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from mcpguard.policy.model import Facts
+from mcpguard.policy.model import Files
 from mcpguard.policy.spelling import climbs, normal_path, trimmed
 
 _LONGEST_PATH = 4096  # the kernel's; a longer one names no file
@@ -19,34 +19,35 @@ class Places(NamedTuple):
     """False if a symlink could not be followed."""
 
 
-def places_of(text: str, facts: Facts, base: str | None, *, anywhere: bool) -> Places | None:
+def places_of(text: str, files: Files, base: str | None, *, anywhere: bool) -> Places | None:
     """None if there is no telling. With `anywhere`, a relative path may start at any grant or the working directory."""
     paths = []
     for spelling in dict.fromkeys([text, trimmed(text)]):
-        absolute = _absolute(spelling, facts, base, anywhere)
+        absolute = _absolute(spelling, files, base, anywhere)
         if absolute is None:
             return None
         paths += absolute
     written = list(dict.fromkeys(map(normal_path, paths)))
     # Node drops `..` before it follows links; the kernel follows them first.
     routes = written + [path for path in paths if climbs(path)]
-    reached = [facts.resolve(path) if len(path) <= _LONGEST_PATH else normal_path(path) for path in routes]
-    is_certain = None not in reached and not any(len(path) > _LONGEST_PATH for path in routes[len(written) :])
-    return Places(written, [path for path in reached if path], is_certain or (anywhere and None not in reached))
+    reached = [files.resolve(path) if len(path) <= _LONGEST_PATH else normal_path(path) for path in routes]
+    # Under `**`, long text is a document and not a path.
+    is_certain = None not in reached and (anywhere or max(map(len, routes)) <= _LONGEST_PATH)
+    return Places(written, [path for path in reached if path], is_certain)
 
 
-def _absolute(text: str, facts: Facts, base: str | None, anywhere: bool) -> list[str] | None:
+def _absolute(text: str, files: Files, base: str | None, anywhere: bool) -> list[str] | None:
     if text.startswith("/"):
         return [text]
-    if text[:5].lower() == "file:":
+    if text[:5].lower() == "file:" and text[5:6] != " ":
         return _file_url_paths(text)
     if text == "~" or text.startswith("~/"):
-        return None if facts.home is None else [facts.home + text[1:]]
+        return None if files.home is None else [files.home + text[1:]]
     if text.startswith("~") and (not anywhere or "/" in text.split(maxsplit=1)[0]):
         return None  # another user's home
     starts = [base] if base else []
     if anywhere:
-        starts += [*facts.grants, facts.cwd]
+        starts += [*files.grants, files.cwd]
     elif not base or "://" in text:
         return None
     return [f"{start}/{text}" for start in dict.fromkeys(starts)]

@@ -1,11 +1,12 @@
 """One layer's `allow`, `ask` and `deny` rules, and its verdict on a call."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import islice
 from urllib.parse import unquote
 
-from mcpguard.policy.globs import Names, is_literal, literal_start
+from mcpguard.policy.globs import Names, escape, is_literal, may_overlap
 from mcpguard.policy.index import RuleIndex
 from mcpguard.policy.matchers import Truth
 from mcpguard.policy.model import ALLOWED, KINDS, Decision, Effect, Kind, RuleRef, decision
@@ -14,6 +15,7 @@ from mcpguard.policy.spelling import fold, name_readings, plain_uri, uri_reading
 
 _NAMED = 5  # rules that a decision names at most
 _PLANS = 512  # distinct sets of rules that stay indexed
+_ENCODED = re.compile(r"(?:%[0-9A-Fa-f]{2})++")
 
 Default = tuple[Effect, RuleRef]
 
@@ -120,19 +122,14 @@ class _Targets:
             if rule.effect is not Effect.ALLOW or rule.budgets
             for spelling in self._spellings(glob)
         ]
-        self.opening = [
-            (glob, rule)
-            for glob, rule in pairs
-            if rule.effect is Effect.ALLOW
-            or (rule.effect is Effect.ASK and is_literal(glob) and not rule.after and not rule.hints)
-        ]
+        self.opening = [(glob, rule) for glob, rule in pairs if rule.can_open(glob)]
         self._folded = Names([glob for glob, _ in self.tightening])
         self._exact = Names([glob for glob, _ in self.opening], guard_host=self._is_uri)
 
     def _spellings(self, glob: str) -> set[str]:
-        if self._is_uri and is_literal(glob):
-            return uri_readings(glob)
-        return {fold(glob), fold(unquote(glob))} if is_literal(unquote(glob)) == is_literal(glob) else {fold(glob)}
+        if is_literal(glob):
+            return set(map(escape, uri_readings(glob) if self._is_uri else name_readings(glob)))
+        return {fold(glob), fold(_ENCODED.sub(lambda run: escape(unquote(run[0])), glob))}
 
     def caught(self, name: str) -> tuple[Rule, ...]:
         readings = uri_readings(name) if self._is_uri else name_readings(name)
@@ -168,24 +165,25 @@ class Rulebook:
     def _targets(self) -> dict[Kind, _Targets]:
         return {kind: _Targets(kind, self.rules) for kind in KINDS}
 
+    def naming(self, kind: Kind, name: str) -> list[Rule]:
+        """The rules that may tighten a call of this name."""
+        return [rule for rule in self._targets[kind].caught(name) if not rule.leaves_out(name, in_any_spelling=False)]
+
+    def opened(self, kind: Kind) -> list[str]:
+        """The globs by which rules may open calls."""
+        return [glob for glob, _ in self._targets[kind].opening]
+
     def plan(self, kind: Kind, name: str, hints: Hints) -> Plan:
-        targets = self._targets[kind]
-        caught = [rule for rule in targets.caught(name) if not rule.leaves_out(name, in_any_spelling=False)]
-        named = tuple(rule for rule in targets.named(name) if not rule.leaves_out(name, in_any_spelling=True))
-        return self._plan(tuple(rule for rule in caught if rule.hints <= hints), named, self.defaults.get(kind))
+        caught = tuple(rule for rule in self.naming(kind, name) if rule.hints <= hints)
+        named = [rule for rule in self._targets[kind].named(name) if not rule.leaves_out(name, in_any_spelling=True)]
+        return self._plan(caught, tuple(named), self.defaults.get(kind))
 
     def can_fill(self, template: str) -> bool:
         """Whether some URI made from a template could be read."""
-        targets = self._targets["resource"]
-        if any(
-            rule.effect is Effect.DENY and rule.is_unconditional and not rule.budgets
-            for rule in targets.caught(template)
-        ):
+        denying = [rule for rule in self.naming("resource", template) if rule.effect is Effect.DENY]
+        if any(rule.is_unconditional and not rule.budgets for rule in denying):
             return False
         if "resource" not in self.defaults or self.defaults["resource"][0] is Effect.ASK:
             return True
-        start = template.partition("{")[0]
-        return any(
-            glob.startswith(start) or (not is_literal(glob) and start.startswith(literal_start(glob)))
-            for glob, _ in targets.opening
-        )
+        start, brace, _ = template.partition("{")
+        return any(may_overlap(escape(start) + "*" * bool(brace), glob) for glob in self.opened("resource"))

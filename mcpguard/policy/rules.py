@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
-from mcpguard.policy.globs import Names
+from mcpguard.policy.globs import Names, is_literal
 from mcpguard.policy.matchers import Matcher, Scene, Truth
 from mcpguard.policy.model import Effect, Facts, Kind, RuleRef
 from mcpguard.policy.selectors import Gap, Selected, Selector
@@ -34,10 +34,11 @@ def _hints(*stated: bool | str | None) -> Hints:
 
 
 class Call(Scene):
-    __slots__ = ("_selected", "arguments", "schema")
+    __slots__ = ("_selected", "arguments", "facts", "schema")
 
     def __init__(self, arguments: object, facts: Facts, definition: Mapping[str, Any] | None) -> None:
         super().__init__(facts)
+        self.facts = facts
         self.arguments = arguments
         self.schema = definition and definition.get("inputSchema")
         self._selected: dict[tuple[str, bool], list[Selected]] = {}
@@ -59,7 +60,9 @@ class Condition:
     negated: bool
     """The matcher holds a `not`, so a missing key is unknown."""
     text: str
-    """As the policy states it."""
+    """For people."""
+    key: str
+    """Equal for conditions that mean the same."""
     line: int
 
     def holds_for_all(self, call: Call) -> bool:
@@ -123,6 +126,12 @@ class Rule:
             return False
         exact, folded = self._excepted
         return any(map(folded.matching, name_readings(name))) if in_any_spelling else bool(exact.matching(name))
+
+    def can_open(self, glob: str) -> bool:
+        """`ask` opens only what it names outright, on terms that no server can bring about."""
+        if self.effect is Effect.ASK:
+            return is_literal(glob) and not self.after and not self.hints
+        return self.effect is Effect.ALLOW
 
     def permits(self, call: Call) -> bool:
         return all(condition.holds_for_all(call) for condition in self.conditions)

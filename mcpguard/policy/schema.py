@@ -238,6 +238,7 @@ _TEST = section(
         "user": (ACCOUNT, "The user, for scoped sections."),
         "group": (listing(ACCOUNT), "The user's groups, for scoped sections."),
         "expect": (EFFECT, "The verdict."),
+        "observed": (EFFECT, "The strictest verdict of the layers that only observe."),
         "rule": (TEXT, "The id of a rule that must be among those that decide."),
     },
     needs(*KINDS, "method", only_one=True),

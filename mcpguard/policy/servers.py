@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from mcpguard.identity import Identity
@@ -31,6 +31,9 @@ class ServerPattern:
     words: Sequence[str]
     versions: Sequence[str] = ()
 
+    def __str__(self) -> str:
+        return " ".join([self.kind, *self.words, *(f"version {version}" for version in self.versions)])
+
     def matches(self, identity: Identity) -> bool:
         if self.kind == "command":
             return self._starts(identity.command)
@@ -45,6 +48,16 @@ class ServerPattern:
             return False
         # Before a package is fetched its version is open, and it is judged again afterwards.
         return not self.versions or identity.version is None or _matches(self.versions, identity.version)
+
+    def resembles(self, identity: Identity) -> bool:
+        """Also a package installed by hand, and a program behind a wrapper. A server's rules should follow it there."""
+        if identity.kind != "program" or self.kind == "url":
+            return self.matches(identity)
+        if self.kind == "command":
+            return self.matches(identity) or (len(self.words) == 1 and _matches(self.words, identity.source, "[^/]"))
+        if self.kind == "npm":
+            return _matches([f"**/node_modules/{glob}/**" for glob in self.words], os.path.realpath(identity.source))
+        return self.matches(replace(identity, kind="pypi", source=os.path.basename(identity.source)))
 
     def _starts(self, command: Sequence[str]) -> bool:
         if len(command) < len(self.words):
@@ -104,8 +117,9 @@ class Audience:
     users: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
 
-    def includes(self, identity: Identity | None, person: Person | None) -> bool:
-        if self.servers and not (identity and any(server.matches(identity) for server in self.servers)):
+    def includes(self, identity: Identity | None, person: Person | None, *, loosely: bool = False) -> bool:
+        names = ServerPattern.resembles if loosely else ServerPattern.matches
+        if self.servers and not (identity and any(names(server, identity) for server in self.servers)):
             return False
         if not self.users and not self.groups:
             return True
@@ -119,4 +133,5 @@ class Scope:
     unless: Audience | None
 
     def applies(self, identity: Identity | None, person: Person | None) -> bool:
-        return self.when.includes(identity, person) and not (self.unless and self.unless.includes(identity, person))
+        is_exempt = self.unless and self.unless.includes(identity, person)
+        return self.when.includes(identity, person, loosely=True) and not is_exempt

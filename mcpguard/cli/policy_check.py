@@ -1,0 +1,83 @@
+"""`mcpguard policy check` and `schema`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+import click
+
+from mcpguard.cli.options import json_option
+from mcpguard.cli.policy_common import METHODS, identify, optional_server, report
+from mcpguard.errors import UsageError
+from mcpguard.policy import lint
+from mcpguard.policy.building import Builder
+from mcpguard.policy.engine import Policy
+from mcpguard.policy.lint import Problem
+from mcpguard.policy.loading import load_policy
+from mcpguard.policy.schema import json_schema
+from mcpguard.policy.sources import Origin
+from mcpguard.sandbox.profile import load_profile
+from mcpguard.startup import Invocation
+
+
+@click.command("check")
+@click.argument("file")
+@optional_server
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@json_option
+def check_command(file: str, invocation: Invocation, strict: bool, as_json: bool) -> None:
+    """Check FILE for faults and for rules that can never apply.
+
+    With a COMMAND, start that server and fail on tool or argument names that it does not have.
+    """
+    invocation = replace(invocation, policies=(file, *invocation.policies))
+    try:
+        problems = sorted({*_dead_rules(invocation), *_unknown_names(invocation)})
+    except UsageError as error:
+        if as_json:
+            report(as_json, {"ok": False, "error": str(error), "problems": []}, [])
+        raise
+    is_ok = not any(problem.is_error or strict for problem in problems)
+    rows = [
+        {"file": problem.file, "line": problem.line, "rule": problem.rule}
+        | {"severity": "error" if problem.is_error else "warning", "message": problem.text}
+        for problem in problems
+    ]
+    lines = ["{file}:{line}: {severity}: rule {rule}: {message}".format_map(row) for row in rows]
+    errors = sum(problem.is_error for problem in problems)
+    summary = f"{errors} errors, {len(problems) - errors} warnings" if problems else "ok"
+    report(as_json, {"ok": is_ok, "problems": rows}, [*lines, f"{file}: {summary}"])
+    raise SystemExit(0 if is_ok else 1)
+
+
+def _dead_rules(invocation: Invocation) -> Iterator[Problem]:
+    """Every scoped section is checked, whomever it is for."""
+    builder = Builder()
+    layers = [layer for source in invocation.policies for layer in builder.layers(Origin.named(source))]
+    general = [layer for layer in layers if not layer.scopes]
+    for layer in layers:
+        Policy([*general, layer], invocation.grants, [], {})  # raises if they conflict or pass a ceiling
+        if profile := layer.settings.get("sandbox.profile"):
+            try:
+                load_profile(profile.value)
+            except UsageError as error:
+                raise UsageError(f"{profile.rule.place}: {error}") from None
+    return lint.dead_rules(layers, list(METHODS))
+
+
+def _unknown_names(invocation: Invocation) -> Iterator[Problem]:
+    if not invocation.command:
+        return
+    from mcpguard.transport.client import list_tools
+
+    policy = load_policy(invocation.policies, invocation.grants, identify(invocation.command), organisation=None)
+    # The server gets the policy's grants but not its rules, which could keep it from listing anything.
+    tools = list_tools(replace(invocation, policies=(), grants=policy.grants))
+    yield from lint.unknown_names(policy.layers, {tool["name"]: tool for tool in tools})
+
+
+@click.command("schema")
+@click.option("--json", is_flag=True, expose_value=False, hidden=True)
+def schema_command() -> None:
+    """Print the JSON Schema of policy files, for editors."""
+    click.echo(json.dumps(json_schema(), indent=2))

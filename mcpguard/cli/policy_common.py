@@ -1,0 +1,101 @@
+"""What the `policy` subcommands share: trying a call without a server, and printing."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import click
+
+from mcpguard.cli.options import guard_options
+from mcpguard.cli.output import print_json
+from mcpguard.errors import GuardError
+from mcpguard.identity import Identity
+from mcpguard.notices import redactor
+from mcpguard.policy.engine import Policy
+from mcpguard.policy.model import ALLOWED, Decision, Effect, RuleRef
+from mcpguard.policy.servers import Person
+from mcpguard.protocol import methods
+from mcpguard.protocol.wire import Json
+from mcpguard.startup import Invocation
+from mcpguard.terminal import printable
+
+METHODS = {**methods.FROM_HOST.methods, **methods.FROM_SERVER.methods}
+
+
+def optional_server(function: Callable[..., None]) -> Callable[..., None]:
+    """As `guard_options`, but `invocation.command` may be empty."""
+
+    @guard_options
+    @functools.wraps(function)
+    def restored(*, invocation: Invocation, given: tuple[str, ...], **options: Any) -> None:
+        function(invocation=replace(invocation, command=given), **options)
+
+    @functools.wraps(restored)
+    def accepting(*, command: tuple[str, ...], **options: Any) -> None:
+        restored(command=command or ("",), given=command, **options)
+
+    return accepting
+
+
+def identify(command: Sequence[str]) -> Identity | None:
+    """A server by its command line or its URL, without starting it."""
+    if not command:
+        return None
+    if command[0].startswith(("http://", "https://")):
+        return Identity("remote", "url", command[0])
+    from mcpguard.sandbox import programs
+
+    try:
+        return programs.identify(command, None)
+    except GuardError:  # a policy may speak of programs that this machine lacks
+        return Identity("server", "program", command[0], command=tuple(command))
+
+
+def impersonate(user: str | None, groups: Sequence[str]) -> Person:
+    return Person(frozenset([user] if user else []), frozenset(groups))
+
+
+@dataclass(frozen=True)
+class Trial:
+    kind: str
+    """tool, resource, prompt or method."""
+    name: str
+    arguments: Json = field(default_factory=dict)
+    labels: frozenset[str] = frozenset()
+    annotations: Mapping[str, bool] = field(default_factory=dict)
+
+    def verdict(self, policy: Policy) -> Decision:
+        if self.kind != "method":
+            from mcpguard.guard import dry_run
+
+            definition = {"name": self.name, "annotations": dict(self.annotations)}
+            return dry_run.judge(
+                policy, self.kind, self.name, self.arguments, labels=self.labels, definition=definition
+            )
+        if self.name in methods.LIFECYCLE:
+            return ALLOWED
+        features = METHODS.get(self.name) or (None,)
+        verdicts = [policy.method(self.name, known=self.name in METHODS, feature=feature) for feature in features]
+        return min(verdicts, key=lambda verdict: list(Effect).index(verdict.effect))
+
+
+def rule_json(rule: RuleRef) -> dict[str, Json]:
+    return {"id": rule.id, "file": rule.file, "line": rule.line}
+
+
+def report(as_json: bool, value: Json, lines: Sequence[str]) -> None:
+    """Policies and calls can hold secrets, and CI keeps what is printed."""
+    if as_json:
+        print_json(redactor().scrub(value))
+    else:
+        click.echo("\n".join(map(printable, redactor().scrub(list(lines)))))
+
+
+@contextlib.contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GuardError(f"Cannot write {error.filename or 'the file'}: {error.strerror}.") from None
