@@ -20,6 +20,7 @@ from mcpguard.hosts.proposals import Recognised
 from mcpguard.notices import redactor, tell_user
 from mcpguard.sandbox import runtime_lines
 from mcpguard.sandbox.packages import lines, unconfinable
+from mcpguard.sandbox.protect import CREDENTIALS
 from mcpguard.terminal import printable
 
 _config = click.argument("config", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
@@ -50,7 +51,7 @@ def wrap(config: Path | None, yes: bool, check: bool, as_json: bool) -> None:
         _report(files, as_json)
         unguarded = any(outcome.after.status == "unguarded" for file in files for outcome in file.outcomes)
         raise SystemExit(_exit_status(files) or int(unguarded))
-    wrapper = Wrapper(_guard_path(), _recognise, lambda text: _scrub(text) != text)
+    wrapper = Wrapper(_guard_path(), _recognise, lambda text: _scrub(text) != text, CREDENTIALS)
     wrapper.reserve_names(places)
     _change(_plan(places, wrapper.plan), yes, as_json)
 

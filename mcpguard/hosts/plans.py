@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -54,6 +54,7 @@ class Wrapper:
     recognise: Callable[[Sequence[str]], Recognised]
     """Raises Unsupported for a command that the guard would not start."""
     holds_secret: Callable[[str], bool]
+    credentials: Collection[str]
     taken: set[str] = field(default_factory=set)
 
     def reserve_names(self, places: Iterable[catalog.Place]) -> None:
@@ -78,7 +79,7 @@ class Wrapper:
             value = remote.wrapped(entry, guard, self.holds_secret)
             notes = ["It is remote, so it has rules, pins and a log but no sandbox. You may have to sign in again."]
         elif entry.command:
-            proposal = propose(entry, self.recognise(entry.command))
+            proposal = propose(entry, self.recognise(entry.command), self.credentials)
             value, notes = entry.launching([*guard, *proposal.words, "--", *entry.command]), proposal.notes
         elif "command" in entry.value:
             raise Unsupported("its `command` must be a string, and `args` a list of strings")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from urllib.parse import urlsplit
@@ -40,9 +40,6 @@ _SYSTEM_PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib64")
 _SYSTEM_STATE = ("/etc", "/proc", "/sys", "/dev", "/run", "/var/run", "/boot")
 _SHARED = ("/tmp", "/var", "/var/lib", "/home", "/Users", "/mnt", "/media")
 _SHARED_IN_HOME = (".config", ".local", ".local/share", ".local/state", ".cache", "Library")
-_CREDENTIALS = frozenset(
-    {".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker", ".netrc", ".npmrc", ".git-credentials", "gcloud"}
-)
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,8 @@ class Proposal:
         return any(flag[0] == name for flag in self.flags)
 
 
-def propose(entry: Entry, server: Recognised) -> Proposal:
+def propose(entry: Entry, server: Recognised, credentials: Collection[str]) -> Proposal:
+    """`credentials` are the names that the sandbox hides, and that a grant would uncover."""
     proposal = Proposal()
     policy = _POLICIES.get(server.program) or _POLICIES.get(PurePath(server.program).name.replace("_", "-"))
     if policy:
@@ -86,7 +84,7 @@ def propose(entry: Entry, server: Recognised) -> Proposal:
         if "://" in value:
             _propose_host(value, proposal)
         elif _is_path(value) or (value in values and policy in _WRITE_FOLDERS and "$" in value):
-            _propose_path(value, entry, policy, proposal)
+            _propose_path(value, entry, policy, credentials, proposal)
     proposal.notes += _still_needed(policy, proposal)
     return proposal
 
@@ -127,21 +125,28 @@ def _is_path(text: str) -> bool:
 def _expand(text: str, entry: Entry) -> str | None:
     """The absolute path, if it can be known before the host starts the server."""
     first, _, rest = text.partition("/")
-    cwd = entry.value.get("cwd")
-    if first in _HOME:
-        base: object = Path.home()
-    elif first in (".", "..") and isinstance(cwd, str):
-        base, rest = (entry.project if cwd == "." else cwd[:1] != "." and _expand(cwd, entry)), text
+    base: Path | str | None = None
+    if not first:
+        base = "/"
+    elif first in _HOME:
+        base = Path.home()
     elif first in (".", ".."):
-        base, rest = entry.project, text
+        base, rest = _working_directory(entry), text
     elif first in _WORKSPACE:  # for Cursor's global file, that is the folder that holds .cursor
-        base = entry.project or (entry.place.host.id == "cursor" and Path.home())
-    else:
-        base = not first and "/"
-    return os.path.normpath(os.path.join(str(base), rest.lstrip("/"))) if base and "$" not in rest else None
+        base = entry.project or (Path.home() if entry.place.host.id == "cursor" else None)
+    return os.path.normpath(os.path.join(base, rest.lstrip("/"))) if base and "$" not in rest else None
 
 
-def _propose_path(text: str, entry: Entry, policy: str | None, proposal: Proposal) -> None:
+def _working_directory(entry: Entry) -> Path | str | None:
+    cwd = str(entry.value.get("cwd") or ".")
+    if cwd.startswith(("/", "~", "$")):
+        return _expand(cwd, entry)
+    return entry.project and entry.project / cwd
+
+
+def _propose_path(
+    text: str, entry: Entry, policy: str | None, credentials: Collection[str], proposal: Proposal
+) -> None:
     if policy in _WRITE_BESIDE_A_FILE:  # a journal or a draft is made beside it
         text = os.path.dirname(text) or text
     path = _expand(text, entry)
@@ -151,7 +156,7 @@ def _propose_path(text: str, entry: Entry, policy: str | None, proposal: Proposa
         return
     if path and _is_under(path, _SYSTEM_PROGRAMS) and not policy:
         return
-    if path and (danger := _danger(path) or _danger(os.path.realpath(path))):
+    if path and (danger := _danger(path, credentials) or _danger(os.path.realpath(path), credentials)):
         proposal.notes.append(
             f"Did not grant {text}, which {danger}. Name what the server needs, with --read or --write."
         )
@@ -163,7 +168,7 @@ def _propose_path(text: str, entry: Entry, policy: str | None, proposal: Proposa
         return
     granted = path if path and text.startswith(".") else text
     proposal.flags.append(("--write" if writes else "--read", granted))
-    if policy == "git" and os.path.isdir(os.path.join(path or "/", ".git")) is (path is not None):
+    if policy == "git" and (path is None or os.path.exists(f"{path}/.git")):  # read-only unless it is named
         proposal.flags.append(("--write", f"{granted.rstrip('/')}/.git"))
 
 
@@ -171,11 +176,11 @@ def _is_under(path: str, folders: tuple[str, ...]) -> bool:
     return any(PurePath(path).is_relative_to(folder) for folder in folders)
 
 
-def _danger(path: str) -> str | None:
+def _danger(path: str, credentials: Collection[str]) -> str | None:
     homes = (str(Path.home()), os.path.realpath(Path.home()))
     if any(PurePath(home).is_relative_to(path) for home in homes):
         return "holds your whole home folder"
-    if _CREDENTIALS.intersection(PurePath(path).parts):
+    if any(f"/{name}/" in f"{path}/" for name in credentials):
         return "holds credentials"
     shared = (*_SHARED, *(os.path.join(home, folder) for home in homes for folder in _SHARED_IN_HOME))
     if path in shared or _is_under(path, _SYSTEM_STATE + _SYSTEM_PROGRAMS):
