@@ -4,51 +4,58 @@ import re
 from collections.abc import Iterator
 
 from mcpguard.content.findings import Category, Hit
-from mcpguard.content.judging import SAMPLE, Sense, Verdict, judge, looks_random, sense
-from mcpguard.content.search import Probe, Regex
+from mcpguard.content.judging import SAMPLE, TRAILERS, Sense, Verdict, has_digit, judge, looks_random, sense
+from mcpguard.content.search import Probe, Regex, run_end
 
 _PASSWORD = r"pass(?:w(?:or)?d|phrase|code|wort)?|pwd?|psw|psk|masterauth"
-_TOKEN = (
-    r"secret|token|key|auth(?:orization)?|credentials?|creds|bearer|jwt|[_.-]pat|pepper|cookie|session|sess(?:ion)?_?id"
-    r"|sid|signature|sig|salt"
-)
-_TRAILER = (
-    r"(?:[_.-]?(?:value|string|str|text|plain|raw|data|base|base64|b64|hex|prod|production|live|dev|staging|test|old"
-    r"|new|current|primary|secondary|backup|v?\d\d?))?"
-)
+_SECRET = r"secret|(?:api|access|secret|private|auth|refresh)[_ -]?(?:key|token)"
+_TOKEN = r"token|[a-z0-9][_. -]?key|auth(?:orization)?|credentials?|creds|bearer|jwt|[_.-]pat|pepper"
+_MAYBE = r"key|session|sess(?:ion)?_?id|sid|signature|sig|salt"
+_TRAILER = rf"(?:[_.-]?(?:{'|'.join(sorted(TRAILERS))})?\d{{0,2}})"
+
 _QUOTE = r"""\\{0,3}["'`]"""
 _OPEN = rf"(?:[bru@]?{_QUOTE})"
 _CLOSE = rf"(?:{_QUOTE}\]?|\*\*)?"
-# `=`, `:` and their kin, after a type if there is one; `("name", "value")`; `<name>value`; `name="x" value="y"`.
-_ASSIGN = rf"{_CLOSE}(?:: ?&?[a-z]{{3,9}} =| string =|[ \t]*(?:=>|[:?]?=|:(?:\*\*)?))[ \t]*"
-_PAIR = rf"{_QUOTE}, ?{_QUOTE}|>|{_CLOSE},?\s+{_OPEN}?value{_CLOSE} ?[:=] ?|{_QUOTE},{_QUOTE}value{_QUOTE}:|{_QUOTE}>"
+_ASSIGN = rf"{_CLOSE}(?:: ?&?[a-z]{{3,9}} =| string =|[ \t]*(?:=>|[:?]?=|:(?:\*\*)?))[ \t]*"  # a type may come between
+_LISTED = rf"{_QUOTE}, ?{_QUOTE}"  # ("name", "value")
+_TAGGED = rf"(?:{_QUOTE})?>|{_CLOSE},?\s*{_OPEN}?value{_CLOSE} ?[:=] ?"  # <name>value, or name="x" value="y"
 _BLOCK = r": ?[|>]-?\r?\n +"
-_SPOKEN = rf"(?: (?:is|was|to|is now):?|{_QUOTE} \|\|| \|)?[ \t]+"
+_SPOKEN = rf"(?: (?:is|was|to|is now):?| \|\|| \||{_QUOTE}\)? (?:\|\||\?\?|or))?[ \t]+"
+_BETWEEN = rf"(?:{_BLOCK}|{_TAGGED}|{_LISTED}|{_ASSIGN})"
 _SCHEME = r"(?:(?:bearer|basic|token|apikey|api-key|bot|ssws|oauth|splunk|key) )?"
-_BETWEEN = rf"(?:{_ASSIGN}|{_PAIR}|{_BLOCK})"
 
 # The anchors ask for enough of a value to pass over `token = self.token` and `key=len` without a call to Python.
-_BODY = r"[^\s\"'`]"
-_BARE = r"[^\s\"'`(\[{<,;]"
+_LITERAL = rf"""(?:{_OPEN}[^\s"'`]{{4}}|[^\s"'`(\[{{<,;]{{4}})"""
 _MACHINE = r"[\w+/=.~:|$!@#%^&*-]"
-_UNWORDLY = r"(?:\d|(?-i:[A-Z][a-z]?[A-Z][a-z]{1,2}[A-Z]|[a-z][A-Z]{2}[a-z][A-Z])|[bcdfghjkmnpqvwxz]{4})"
-_RANDOM = rf"{_MACHINE}{{0,24}}{_UNWORDLY}"
+_UNWORDLY = r"(?:\d|(?-i:[A-Z][a-z]?[A-Z][a-z]{1,2}[A-Z]|[a-z][A-Z]{2}[a-z]?[A-Z])|[bcdfghjkmnpqvwxz]{4})"
+_RANDOM = rf"{_OPEN}?{_SCHEME}{_MACHINE}*{_UNWORDLY}"
 _ANCHORS = (
-    rf"(?i)(?:{_PASSWORD}){_TRAILER}{_BETWEEN}(?:{_OPEN}{_BODY}{{4}}|{_BARE}{{4}})",
-    rf"(?i)(?:{_TOKEN}){_TRAILER}{_BETWEEN}{_OPEN}?{_SCHEME}{_RANDOM}",
-    rf"(?i)(?:password|passwd|passphrase|pass|secret|token|key){_SPOKEN}{_OPEN}?{_RANDOM}",
+    rf"(?i)(?:{_PASSWORD}|{_SECRET}){_TRAILER}{_BETWEEN}{_LITERAL}",
+    rf"(?i)(?:{_TOKEN}){_TRAILER}{_BETWEEN}{_RANDOM}",
+    rf"(?i)(?:{_MAYBE}){_BETWEEN}{_OPEN}?[\w+/=.%:-]{{20}}",
+    rf"(?i)(?:password|passwd|passphrase|pass|secret|token|key){_SPOKEN}{_RANDOM}",
 )
-_HEAD = Regex(rf"(?i)(?:{_PASSWORD}|{_TOKEN}){_TRAILER}(?:{_BLOCK}|{_PAIR}|{_ASSIGN}|{_SPOKEN})")
+_HEAD = Regex(
+    rf"(?i)(?:{_PASSWORD}|secret|{_TOKEN.replace('[a-z0-9][_. -]?key|', '')}|{_MAYBE}){_TRAILER}(?:{_BETWEEN}|{_SPOKEN})"
+)
+
 _NAME_END = re.compile(rb"[\w.-]{0,40}")
-_NAME_START = re.compile(rb"[\w.-]{0,64}(?: [A-Za-z]{2,12}\b)?")  # matched backwards; "API key" is two words
-_LEAD = re.compile(rf"(?i)(?:[bru@]?({_QUOTE}))?({_SCHEME})".encode())
-_UNQUOTED = re.compile(rb"""(?:[^\s"'`\\<\x00-\x1f]|<(?=[^/\s]))*+""")
-_QUOTED = {quote: re.compile(rb"(?:[^%c\\\n]|\\[^\n])*+" % quote[0]) for quote in (b'"', b"'", b"`")}
-_NESTED = re.compile(rb"[^\"'\\\n]*+")
-_NEXT_FIELD = re.compile(rb"[&;,](?:[A-Za-z_][\w ]{0,30}=|amp;)|[;,]$")
-_EXPRESSION = re.compile(rb"[!&*(\[{<-]*[A-Za-z_$][\w$]*(?:(?:\??\.|::|->)[A-Za-z_$#][\w$]*)*(?:[(\[<]|[)\]}:!?,;]*$)")
-_CALL = re.compile(rb"[(\[{]|\w*(?:\.|::|->)[A-Za-z_]|[A-Za-z_]+\d*[(\[<]")
-_IS_SPOKEN = re.compile(rb"(?: (?:is|was|to|is now):?| \|)?[ \t]+$")
+_NAME_START = re.compile(rb"[\w.-]{0,64}")  # this and the next two are matched backwards
+_WORD_BEFORE = re.compile(rb" [A-Za-z]{2,12}\b")
+_LINE_START = re.compile(rb"[ \t]*+(?:(?:tropxe|tes|VNE|GRA|[-#+>]|\d++[:|-]?)[ \t]*+)?(?:[\n\r\"]|n\\|$)")
+_LEAD = re.compile(rf"(?i)(?:[bru@]?({_QUOTE}))?{_SCHEME}".encode())
+_IS_LISTED, _IS_SPOKEN = re.compile(_LISTED.encode() + b"$"), re.compile(_SPOKEN.encode() + b"$")
+
+_QUOTED = {quote: re.compile(rb"(?:[^%b\\\n]+|\\[^\n])*" % quote) for quote in (b'"', b"'", b"`")}
+_NESTED = re.compile(rb"[^\"'\\\n]*")
+_PLAIN = r"""[^\s"'`\\<\x00-\x1f;&%s]+"""
+_NO_NEW_FIELD = r"(?!amp;|&|[A-Za-z_][\w .\[\]-]{0,40}=)"
+_TO_LINE_END = re.compile(rf"(?:{_PLAIN % ''}|[;&]{_NO_NEW_FIELD}|<(?=[^/\s]))*".encode())
+_TO_SEMICOLON = re.compile(rf"(?:{_PLAIN % ''}|&)*".encode())
+_TO_PUNCTUATION = re.compile(("(?:" + _PLAIN % r",)\]}" + rf"|&{_NO_NEW_FIELD})*").encode())
+_EXPRESSION = re.compile(
+    rb"[!&*(\[{<:-]*([A-Za-z_$][\w$]*+)(?:(?:\??\.|::|->)[A-Za-z_$#][\w$]*+)*([(\[<].*|[?:=|+].*\..*)?[)\]}:,;]*$"
+)
 
 
 def _find(text: bytes, places: list[int]) -> Iterator[Hit]:
@@ -61,75 +68,79 @@ def _find(text: bytes, places: list[int]) -> Iterator[Hit]:
 
 
 def _assigned(text: bytes, keyword: int, position: int) -> Hit | None:
-    """The secret, if any, after the name whose telling word starts at `keyword`."""
-    name_end = _end(_NAME_END, text, keyword)
-    name_start = keyword - _end(_NAME_START, text[max(keyword - 80, 0) : keyword][::-1], 0)
-    name = text[name_start:name_end]
+    """The secret, if any, that starts at `position` after a name whose telling word starts at `keyword`."""
+    name_end = run_end(_NAME_END, text, keyword, position)
+    backwards = text[max(keyword - 120, 0) : keyword][::-1]
+    reach = run_end(_NAME_START, backwards, 0)
+    name, before = text[keyword - reach : name_end], backwards[reach : reach + 1]
     meaning = sense(name.decode())
-    if meaning is Sense.MAYBE and text[name_start - 1 : name_start] in (b"?", b"&"):
-        meaning = Sense.TOKEN  # in a link, keys and signatures are what grants access
-    if not meaning:
+    if meaning is Sense.MAYBE and (before in (b"?", b"&") or (b":eikoo" in backwards and b"s" in name.lower())):
+        meaning = Sense.TOKEN  # in a link or a cookie, keys, signatures and sessions are what grants access
+    elif Sense.NONE < meaning < Sense.SECRET and not reach:  # "API key" and "page token" are two words
+        meaning = sense(text[keyword - run_end(_WORD_BEFORE, backwards, 0) : name_end].decode())
+    between = text[name_end:position]
+    if not meaning or (name == b"PASS" and not between.startswith(b"=")):  # a test's verdict
         return None
 
-    between = text[name_end:position]
-    if between.endswith((b'"', b"'", b"`")):
+    if is_listed := _IS_LISTED.match(between):
         position -= len(between) - len(between[:-1].rstrip(b"\\"))
     lead = _LEAD.match(text, position)
     assert lead
     quote, start = lead[1], lead.end()
-    body = _QUOTED.get(quote, _NESTED) if quote else _UNQUOTED
-    end = _end(body, text, start, start + SAMPLE)
-    value = text[start:end]
+    is_setting = (
+        bool(_LINE_START.match(backwards, reach)) or name.startswith(b"-") or (name.isupper() and between == b"=")
+    )
+    if quote:
+        body = _QUOTED.get(quote, _NESTED)
+    else:
+        body = _TO_SEMICOLON if before == b";" else _TO_LINE_END if is_setting else _TO_PUNCTUATION
+    value = text[start : run_end(body, text, start, start + SAMPLE)]
     if value[:1] in b",:}]":  # the quote closed a string
         return None
-    if not quote:
-        value = _trim(value)
+    is_whole = len(value) < SAMPLE
+    if is_whole and not quote:
+        value = value.rstrip(b".,;")
+
     verdict = judge(value, meaning)
+    if between.endswith(b">") and not between.endswith(b"=>") and not text.startswith(b"<", start + len(value)):
+        return None  # `<password>` was a placeholder, and no element
     if verdict and not quote:
-        verdict = min(verdict, _most_for_unquoted(value, name, between))
-    if verdict and _IS_SPOKEN.match(between):
-        verdict = _spoken(verdict, value, meaning, bool(quote))
+        is_last = text[start + len(value) : start + len(value) + 1] not in b",;)"
+        verdict = min(verdict, _most_for_unquoted(value, between, is_last and is_setting, is_last or before == b";"))
+    if verdict and (is_listed or _IS_SPOKEN.match(between)):
+        verdict = _most_for_unassigned(verdict, value, meaning)
     if not verdict:
         return None
-    end = _end(body, text, start) if len(value) == SAMPLE else start + len(value)
+    end = start + len(value) if is_whole else run_end(body, text, start)
     kind = "password" if meaning is Sense.PASSWORD else "credential"
     return Hit(Category.SECRETS, kind, start, end, verdict is Verdict.STRONG, text[start:end])
 
 
-def _end(pattern: re.Pattern[bytes], text: bytes, start: int, limit: int | None = None) -> int:
-    match = pattern.match(text, start, limit or len(text))
-    return match.end() if match else start
-
-
-def _trim(value: bytes) -> bytes:
-    """Without quotes, a value ends at the next field of a query or connection string, or at closing punctuation."""
-    if len(value) == SAMPLE and not _NEXT_FIELD.search(value):
-        return value
-    value = _NEXT_FIELD.split(value, maxsplit=1)[0].rstrip(b".")
-    return value if b"(" in value or b"[" in value or b"{" in value else value.rstrip(b")]},;")
-
-
-def _most_for_unquoted(value: bytes, name: bytes, between: bytes) -> Verdict:
-    """In code, what stands unquoted after `=` is an expression and no literal."""
-    if between.rstrip().endswith(b'":') and not value[:1].isalpha():
-        return Verdict.ORDINARY  # a marker in place of a number would break the JSON around it
-    if not _EXPRESSION.match(value) or (len(value) >= 16 and looks_random(value) and b"(" not in value):
+def _most_for_unquoted(value: bytes, between: bytes, is_setting: bool, may_be_literal: bool) -> Verdict:
+    """In a settings file what stands unquoted is a literal. In code it is an expression."""
+    if between.startswith((b'"', b"'", b"\\")) and not between.endswith(b">"):
+        return Verdict.ORDINARY  # after a quoted name it is a variable, or a number that JSON needs to stay one
+    expression = _EXPRESSION.match(value)
+    if not expression:
+        is_terse = between == b":" or value.startswith((b"!0", b"!1"))  # as in minified code
+        return Verdict.STRONG if not is_terse or value.isalnum() else Verdict.ORDINARY
+    first, is_call = expression[1], bool(expression[2])
+    if value.rstrip(b"(")[-1:].isalpha() and sense(value.decode(errors="ignore")) >= Sense.TOKEN:
+        return Verdict.WEAK if between == b"=" and is_setting and value.isalpha() else Verdict.ORDINARY
+    if looks_random(value) and (len(first) >= 8 or (len(value) >= 24 and not is_call)):
         return Verdict.STRONG
-    is_setting = between == b"=" and name.isupper()
-    if _CALL.match(value) and not is_setting:
+    if is_call or (b"." in value and not (is_setting and has_digit(value))):
         return Verdict.ORDINARY
-    if is_setting or any(char in b"0123456789" for char in value):
+    if has_digit(value) and (may_be_literal or len(value) >= 10):
         return Verdict.STRONG
-    return Verdict.WEAK if b"_" not in value and between != b" = " else Verdict.ORDINARY
+    is_variable = b"_" in value or sense(first.decode()) or value.endswith(b":")
+    return Verdict.WEAK if may_be_literal and not is_variable and (is_setting or between == b"=") else Verdict.ORDINARY
 
 
-def _spoken(verdict: Verdict, value: bytes, meaning: Sense, quoted: bool) -> Verdict:
-    """After a mere space, as in `.netrc`, a flag or a sentence, any word may follow: only the unmistakable counts."""
-    is_mixed = any(char in b"0123456789" for char in value) and b" " not in value
-    is_sure = verdict is Verdict.STRONG and (is_mixed or looks_random(value))
-    if meaning is Sense.PASSWORD:
-        return verdict if is_sure and (quoted or len(value) >= 8) else Verdict.ORDINARY
-    return verdict if is_sure and len(value) >= 16 else Verdict.ORDINARY
+def _most_for_unassigned(verdict: Verdict, value: bytes, meaning: Sense) -> Verdict:
+    """After a mere space or comma, as in `.netrc`, a list or a sentence, any word may follow: only the unmistakable counts."""
+    is_sure = verdict is Verdict.STRONG and (has_digit(value) or (value.isalpha() and looks_random(value)))
+    return verdict if is_sure and len(value) >= (7 if meaning is Sense.PASSWORD else 16) else Verdict.ORDINARY
 
 
 PROBE = Probe(_ANCHORS, _find)

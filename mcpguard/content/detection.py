@@ -1,6 +1,7 @@
 """Runs every detector over one text, and again over whatever is encoded in it."""
 
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -12,9 +13,15 @@ from mcpguard.content.findings import Category, Hit
 from mcpguard.content.folding import SKELETON
 from mcpguard.content.given import GivenSecrets
 
-_PROBES = (providers.PROBE, assignments.PROBE, *logins.PROBES, *hidden.PROBES)
-_FIRST_HIDDEN = len(_PROBES) - len(hidden.PROBES)
-_MARKER, _BASE64, _ESCAPES = range(len(_PROBES), len(_PROBES) + 3)
+_SECRET_PROBES = (*providers.PROBES, assignments.PROBE, *logins.PROBES)
+_PROBES = (*_SECRET_PROBES, *hidden.PROBES)
+_ANCHORS = (
+    *(probe.anchors for probe in _PROBES),
+    [markers.ANCHOR],
+    encodings.ESCAPE_ANCHORS,
+    *([anchor] for anchor in encodings.BASE64_ANCHORS.values()),
+)
+_MARKER, _ESCAPES, _BASE64 = range(len(_PROBES), len(_PROBES) + 3)  # their places in `_ANCHORS`
 _LAYERS = 3  # of encoding, one inside another
 _WORTH_A_THREAD = 200_000  # bytes; Kingfisher works without the GIL
 
@@ -47,8 +54,7 @@ def load() -> Future[_Engines]:
 
 
 def _load(kingfisher: Future[kingfisher_sdk.Scanner]) -> _Engines:
-    groups = [probe.anchors for probe in _PROBES]
-    anchors = engines.Anchors([*groups, [markers.ANCHOR], encodings.BASE64_ANCHORS, encodings.ESCAPE_ANCHORS])
+    anchors = engines.Anchors(_ANCHORS)
     cues = engines.Anchors([injection.ANCHORS])
     injection.compile_signals()
     return _Engines(kingfisher.result(), anchors, cues)
@@ -69,23 +75,23 @@ class Detector:
         else:
             elsewhere, hits = _workers.submit(providers.kingfisher_hits, kingfisher, text), []
 
+        found = anchors.find(text)
         decoded: list[Hit] = []
-        for group, places in anchors.find(text).items():
-            if group == _MARKER:
-                hits += self._markers.find(text, places)
-            elif group > _MARKER:
-                if layers:
-                    decode = encodings.in_base64 if group == _BASE64 else encodings.in_escapes
-                    inside = partial(self.detect, checks=checks, is_definition=is_definition, layers=layers - 1)
-                    decoded += decode(text, places, inside)
-            elif group < _FIRST_HIDDEN or checks.hidden_text:
-                hits += _PROBES[group].find(text, places)
+        if found:
+            for group, probe in enumerate(_PROBES if checks.hidden_text else _SECRET_PROBES):
+                if group in found:
+                    hits += probe.find(text, found[group])
+            if _MARKER in found:
+                hits += self._markers.find(text)
+            if layers:
+                inside = partial(self.detect, checks=checks, is_definition=is_definition, layers=layers - 1)
+                decoded += _in_encodings(text, found, inside)
 
         if checks.injection:
             if is_definition:
                 hits += injection.in_definition(text)
-            elif found := cues.find(text.translate(SKELETON)):
-                hits += injection.near(text, found[0])
+            elif cued := cues.find(text.translate(SKELETON)):
+                hits += injection.near(text, cued[0])
         if checks.hidden_text and is_definition:
             hits += hidden.in_definition(text)
         if checks.pii:
@@ -96,6 +102,14 @@ class Detector:
             hits = [hit for hit in hits if not encodings.is_noise(text, hit.start, hit.end)]
         hits += self._given.find(text)
         return _distinct(decoded + hits) if hits or decoded else hits
+
+
+def _in_encodings(text: bytes, found: dict[int, list[int]], detect: encodings.Detect) -> Iterator[Hit]:
+    if _ESCAPES in found:
+        yield from encodings.in_escapes(text, found[_ESCAPES], detect)
+    reaches = enumerate(encodings.BASE64_ANCHORS, _BASE64)
+    if starts := [end - reach for group, reach in reaches for end in found.get(group, ())]:
+        yield from encodings.in_base64(text, starts, detect)
 
 
 def _distinct(hits: list[Hit]) -> list[Hit]:

@@ -84,12 +84,12 @@ def locate(hits: list[Hit], value: Json, text: bytes) -> Iterator[tuple[Place, l
                 for hit in own
                 if hit.end > place.start < place.end
             ]
-            yield place, in_characters(inside, text[place.start : place.end])
+            yield place, _in_characters(inside, text[place.start : place.end])
         if not waiting and not running:
             return
 
 
-def in_characters(hits: list[Hit], text: bytes) -> list[Hit]:
+def _in_characters(hits: list[Hit], text: bytes) -> list[Hit]:
     """Turn byte offsets into `str` offsets, in one pass. One inside a character moves to its end."""
     if text.isascii():
         return hits

@@ -1,15 +1,19 @@
 """Shows the detectors what base64, URL encoding and nested JSON hold, and maps what they find back."""
 
 import binascii
+import html
+import json
 import re
 import string
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
 
-from mcpguard.content.document import in_characters
 from mcpguard.content.findings import Hit
-from mcpguard.content.search import Span, windows
+from mcpguard.content.search import run_end, windows
 
 Detect = Callable[[bytes], list[Hit]]
 
@@ -20,11 +24,20 @@ _APART = b'\n"\n'  # between decoded pieces, so that no match runs from one into
 
 # Base64 of ASCII text has only these digits in each place of four; five such groups are rare in anything else.
 _TEXT_GROUP = r"[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]"
-BASE64_ANCHORS = (rf"[^A-Za-z0-9+/](?:{_TEXT_GROUP}){{5}}", r'"blob":"[\w+/]{4}')
+# By how many digits of the run they take in.
+BASE64_ANCHORS = {
+    20: rf"[^A-Za-z0-9+/](?:{_TEXT_GROUP}){{5}}",
+    65: r"[^A-Za-z0-9+/][A-Za-z0-9+/]{65}",  # text in any script, and longer than a SHA-256
+    4: r'"blob":"[\w+/]{4}',
+}
 _RUN = re.compile(rb"[\w+/-]*+")
+_HEX_RUN = re.compile(rb"[0-9A-Fa-f]*+")
 _NEXT_LINE = re.compile(rb"(?:\r?\n[ \t]*+|(?:\\r)?\\n)([\w+/-]++)(?=[=\r\n\"'\\]|$)")
 _PADDING = re.compile(rb"={0,2}")
 _LINE_BREAK = re.compile(rb"\\[rn]|[\s=]")
+_LINE_WIDTHS = (60, 64, 72, 76)
+_CONTROLS = bytes(code for code in range(32) if code not in b"\t\n\r\x1b")
+_GLANCE = 128  # digits that tell text from an image, without decoding all of it
 
 
 def decode_base64(run: bytes) -> bytes:
@@ -32,53 +45,53 @@ def decode_base64(run: bytes) -> bytes:
     return binascii.a2b_base64(digits[: len(digits) - (len(digits) % 4 == 1)].translate(_STANDARD) + b"==")
 
 
-def in_base64(text: bytes, places: list[int], detect: Detect) -> Iterator[Hit]:
-    runs = [(span, decoded) for span in _runs(text, places) if (decoded := text_of(text[span[0] : span[1]]))]
+def is_text(data: bytes) -> bool:
+    """A few stray bytes must not pass a file off as binary."""
+    return len(data.translate(None, _CONTROLS).decode(errors="ignore").encode()) >= 0.9 * len(data)
+
+
+def in_base64(text: bytes, run_starts: list[int], detect: Detect) -> Iterator[Hit]:
+    runs = list(_runs(text, run_starts))
     if not runs:
         return
-    starts = [len(_APART)]
-    for _, decoded in runs:
-        starts.append(starts[-1] + len(decoded) + len(_APART))
-    found = defaultdict(list)
-    for hit in detect(_APART.join([b"", *(decoded for _, decoded in runs), b""])):
+    starts = list(accumulate((len(run.decoded) + len(_APART) for run in runs), initial=len(_APART)))
+    for hit in detect(_APART.join([b"", *(run.decoded for run in runs), b""])):
         index = min(max(bisect_right(starts, hit.start) - 1, 0), len(runs) - 1)
-        start, end = max(hit.start - starts[index], 0), min(hit.end - starts[index], len(runs[index][1]))
-        if start < end:
-            found[index].append(hit._replace(start=start, end=end))
-    for index, hits in found.items():
-        (start, end), decoded = runs[index]
-        for hit in in_characters(hits, decoded):
-            yield hit._replace(start=start, end=end, inner=hit)
+        run = runs[index]
+        inner = hit._replace(
+            start=max(hit.start - starts[index], 0), end=min(hit.end - starts[index], len(run.decoded))
+        )
+        if inner.start < inner.end:
+            yield hit._replace(start=run.start, end=run.end, inner=inner if run.is_base64 else None)
 
 
-def _runs(text: bytes, places: list[int]) -> Iterator[Span]:
+class _Run(NamedTuple):
+    start: int
+    end: int
+    decoded: bytes
+    is_base64: bool  # or else hexadecimal, whose digits are among those of base64
+
+
+def _runs(text: bytes, starts: list[int]) -> Iterator[_Run]:
     end = 0
-    for place in sorted(places):
-        if place <= end:
+    for start in sorted(set(starts)):
+        if start < end:
             continue
-        start = place - (4 if text.endswith(b'"blob":"', 0, place - 4) else 20)
-        end = _run_end(text, start)
+        glance = text[start : run_end(_RUN, text, start, start + _GLANCE)]
+        is_base64 = bool(glance.strip(b"0123456789abcdefABCDEF"))
+        if not is_text(_decode(glance, is_base64)):
+            continue
+        end = run_end(_RUN if is_base64 else _HEX_RUN, text, start)
         width = line = end - start
-        while line == width and width in (60, 64, 72, 76) and (following := _NEXT_LINE.match(text, end)):
+        while is_base64 and line == width and width in _LINE_WIDTHS and (following := _NEXT_LINE.match(text, end)):
             end, line = following.end(), len(following[1])
-        padding = _PADDING.match(text, end)
-        end = padding.end() if padding else end
-        yield start, end
+        end = run_end(_PADDING, text, end)
+        if is_text(decoded := _decode(text[start:end], is_base64)):
+            yield _Run(start, end, decoded, is_base64)
 
 
-def _run_end(text: bytes, start: int) -> int:
-    run = _RUN.match(text, start)
-    return run.end() if run else start
-
-
-def text_of(run: bytes) -> bytes:
-    """What a run decodes to, if that is text."""
-    decoded = decode_base64(run)
-    try:
-        decoded.decode()
-    except UnicodeDecodeError:
-        return b""
-    return decoded
+def _decode(run: bytes, is_base64: bool) -> bytes:
+    return decode_base64(run) if is_base64 else binascii.a2b_hex(run.rstrip(b"=")[: len(run.rstrip(b"=")) & ~1])
 
 
 _NOISE = 128
@@ -94,52 +107,52 @@ def is_noise(text: bytes, start: int, end: int) -> bool:
 ESCAPE_ANCHORS = (
     r"%(?:3[ADad]|2[0257BFbf]|0[Aa]|40|5[Ff]|2[Dd])[\w%.+-]{8}",
     r"%[4-7][0-9A-Fa-f]%[2-7][0-9A-Fa-f]%",
-    r"\\[nrt][\w+/.-]{20}",
+    r"\\[nrt][\w+/.:-]{20}",
     r"\\[nrt]\w{0,20}(?i:pass|pwd|key|token|secret|auth) ?[:=]",
     r"\\u00[2-7][0-9A-Fa-f]",
     r":\\/\\/|\\/[\w+]{12}",
     r"&quot;[:=]|=&quot;|&#x?\d\d\w?;&#",
-    r"\x1b\[[\d;]{0,12}m[\w+/.-]{20}",
+    r"\x1b\[[\d;]{0,12}m[\w+/.:-]{20}",
+    r"[A-Za-z0-9]{20}\.[\s\"]",  # Kingfisher's rules do not expect a full stop behind a key
 )
 _ESCAPE = re.compile(
-    rb"%([0-9A-Fa-f]{2})|\\u00([0-7][0-9A-Fa-f])|&#x([2-7][0-9A-Fa-f]);|&#([3-9]\d|1[01]\d|12[0-6]);"
-    rb"|(\\[nrt\"/\\]|&quot;|&amp;|\x1b\[[\d;]{0,12}m)"
+    rb"(%[0-9A-Fa-f]{2}|\\(?:[nrt\"/\\]|u00[0-7][0-9A-Fa-f])|&(?:quot|amp|#x[2-7][0-9A-Fa-f]|#[3-9]\d|#1[01]\d|#12[0-6]);"
+    rb"|\x1b\[[\d;]{0,12}m|\.(?![^\s\"]))"
 )
-_NAMED = {rb"\n": b"\n", rb"\r": b"\r", rb"\t": b"\t", rb"\"": b'"', rb"\/": b"/", rb"\\": b"\\", b"&quot;": b'"',
-          b"&amp;": b"&"}  # fmt: skip
-_REST_OF_WORD = re.compile(rb"[^\s\"]{0,8192}+")
+_REST_OF_WORD = re.compile(rb"[^\s\"]*+")
 _REACH = 80
 
 
 def in_escapes(text: bytes, places: list[int], detect: Detect) -> Iterator[Hit]:
-    pieces: list[bytes] = []
-    decoded_at: list[int] = []  # where each piece starts in the decoded text,
-    source_at: list[int] = []  # and in `text`
-    size = position = 0
-    for start, end in windows(places, _REACH, _REACH, len(text)):
-        position = max(start, position)
-        rest = _REST_OF_WORD.match(text, max(end, position))
-        end = rest.end() if rest else end
-        for escape in (*_ESCAPE.finditer(text, position, end), None):
-            until = escape.start() if escape else end
-            plain, decoded = text[position:until], _unescape(escape) if escape else _APART
-            pieces += plain, decoded
-            decoded_at += size, size + len(plain)
-            source_at += position, until
-            size += len(plain) + len(decoded)
-            position = escape.end() if escape else end
+    written: list[bytes] = []  # the whole text in pieces, plain and escaped by turns
+    read: list[bytes] = []
+    end = 0
+    for start, stop in windows(places, _REACH, _REACH, len(text)):
+        start = max(start, end)
+        passed_over, end = text[end:start], run_end(_REST_OF_WORD, text, max(stop, end))
+        pieces = _ESCAPE.split(text[start:end])
+        written += passed_over, *pieces
+        pieces[1::2] = map(_unescape, pieces[1::2])
+        read += _APART, *pieces
+    hits = detect(b"".join(read))
+    if not hits:
+        return
+    read_at, written_at = (list(accumulate(map(len, pieces), initial=0)) for pieces in (read, written))
 
     def source(offset: int) -> int:
-        index = bisect_right(decoded_at, offset) - 1
-        return source_at[index] + (0 if index % 2 else offset - decoded_at[index])
+        index = bisect_right(read_at, offset) - 1
+        return written_at[index] + (offset - read_at[index] if index % 2 else 0)
 
-    for hit in detect(b"".join(pieces)):
+    for hit in hits:
         start, end = source(hit.start), source(hit.end)
         if start < end:
             yield hit._replace(start=start, end=end, inner=None)
 
 
-def _unescape(escape: re.Match[bytes]) -> bytes:
-    if escape[5]:
-        return _NAMED.get(escape[5], b" ")  # a colour code parts words
-    return bytes([int(escape[4]) if escape[4] else int(escape[1] or escape[2] or escape[3], 16)])
+@lru_cache(maxsize=1024)
+def _unescape(escape: bytes) -> bytes:
+    if escape.startswith(b"%"):
+        return unquote_to_bytes(escape)
+    if escape.startswith(b"\\"):
+        return str(json.loads(b'"%b"' % escape)).encode()
+    return html.unescape(escape.decode()).encode() if escape.startswith(b"&") else b" "

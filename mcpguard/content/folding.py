@@ -57,7 +57,7 @@ def fold(text: bytes) -> bytes:
 _PIECE = re.compile(r"\\.|\[(?:\\.|[^\]])*\]|\(\?\w*:|\{[\d,]+\}|\.\.\.|.", re.DOTALL)
 _SPELLINGS = {letter: f"[{letter}{others}]" for letter, others in _LEET.items()} | {
     " ": r"[\s_*`',+-]*",  # optional, since letters that were spaced out come back as one word
-    "...": r'(?:[^.!?;"]|[.!?]\w){0,60}?',
+    "...": r"""(?:"?(?:[^\s"]*[^\s.!?;"])?"?,?\s+){0,9}?"?[^\s"]*?""",  # never past the end of a sentence
 }
 
 
@@ -82,3 +82,16 @@ def _skeleton_table() -> bytes:
 
 
 SKELETON = _skeleton_table()  # the part of folding that is one `translate`, cheap enough for every byte of a message
+
+
+def skeletal(cue: str) -> str:
+    """A Hyperscan pattern for text that went through `SKELETON`. Spaces and `...` mean what they do in `tolerant`."""
+    return "".join(_skeletal(piece) for piece in _PIECE.findall(cue))
+
+
+def _skeletal(piece: str) -> str:
+    if piece in (" ", "..."):
+        return " {0,3}" if piece == " " else "[^.]{0,48}"
+    if piece.isalnum() or not piece.isascii() or piece in (r"\|", ","):
+        return "(?:" + "".join(f"\\x{byte:02x}" for byte in piece.lstrip("\\").encode().translate(SKELETON)) + ")"
+    return piece

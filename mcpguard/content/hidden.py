@@ -39,7 +39,9 @@ def _invisible_runs(text: bytes, places: list[int]) -> Iterator[Hit]:
             yield _hit("unicode-tags", start, end)
         elif len(selectors) > 3 or (len(selectors) > 1 and not set(selectors) <= {b"\xef\xb8\x8e", b"\xef\xb8\x8f"}):
             yield _hit("variation-selectors", start, end)
-        elif selectors and selectors[0][0] == 0xF3 and text[start - 1] < 0x80:  # these only ever follow an ideograph
+        elif (
+            selectors and selectors[0][0] == 0xF3 and text[start - 1] < 0x80 and text[start - 1] not in b"-["
+        ):  # these only ever follow an ideograph
             yield _hit("variation-selectors", start, end)
         elif len(characters := run.decode()) >= 8 and (len(characters) >= 24 or _carries_data(characters)):
             yield _hit("zero-width", start, end)
@@ -52,7 +54,7 @@ def _carries_data(characters: str) -> bool:
 
 _DIRECTED = Regex(r"\xe2(?:\x80[\xab\xad\xae]|\x81\xa7)")
 _DIRECTED_TEXT = re.compile(
-    rb'(?:[^\n"\xe2]|\xe2(?!\x80[\xab-\xae]|\x81[\xa7\xa9])){0,400}+(\xe2\x80\xac|\xe2\x81\xa9)?'
+    rb'(?:[^\n"\xe2]|\xe2(?!\x80[\xab-\xae]|\x81[\xa7\xa9])){0,400}(\xe2\x80\xac|\xe2\x81\xa9)?'
 )
 _LEFT_TO_RIGHT_OVERRIDE, _RIGHT_TO_LEFT_OVERRIDE = "\u202d".encode(), "\u202e".encode()
 
@@ -75,7 +77,7 @@ def _reordering(text: bytes, places: list[int]) -> Iterator[Hit]:
 
 
 _STYLES = r"(?:(?:\x1b\[|\xc2\x9b)[\d;:]*m)+"
-_UNTIL_RESET = re.compile(rb'(?:[^\x1b"]|"(?![,:}\]]))*+(?:\x1b\[(?:0*|28)m)?')
+_UNTIL_RESET = re.compile(rb'(?:[^\x1b"]+|"(?![,:}\]]))*(?:\x1b\[(?:0*|28)m)?')
 _STYLED = Regex(_STYLES)
 _STYLE_CODE = re.compile(rb"[34]8[;:]5[;:]\d{1,3}|[34]8[;:]2[;:]{1,2}\d{1,3}[;:]\d{1,3}[;:]\d{1,3}|\d+|(?<=\[)m")
 _COLOURS = {

@@ -1,44 +1,47 @@
-"""Finds instructions aimed at the model, by the signals that stand close together in a passage."""
+"""Finds instructions aimed at the model, by weighing the signals that stand close together."""
 
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from functools import cache
+from typing import NamedTuple
 
 from mcpguard.content.findings import Category, Hit
-from mcpguard.content.folding import SKELETON, fold, tolerant
-from mcpguard.content.search import Regex, Span, windows
-from mcpguard.content.signals import CUES, RULES
+from mcpguard.content.folding import fold, skeletal, tolerant
+from mcpguard.content.search import Span, windows
+from mcpguard.content.signals import CUES, SIGNALS, STRONG, WEAK
 
-_NEARBY = 240  # about two sentences
+_NEARBY = 260  # about two sentences
 _BREAK = re.compile(rb'[\n"]')
-_APART = b'"' + b"." * _NEARBY + b'"'
-
-_LETTER = r"[a-z]"
-_ODD = r"(?:[\xcc-\xd5\xc9\xca][\x80-\xbf]|\xc2\xad|\xe2\x80[\x8b-\x8f]|\xe2\x81[\xa0-\xa4]|\xef\xbb\xbf|\xed[\xa0-\xbf].|[\x00-\x08])"
-_DISGUISES = (
-    rf"{_LETTER}{_ODD}+{_LETTER}|[ \"]{_ODD}{_LETTER}{{2}}",
-    r"(?:\xef[\xbc\xbd].|\xf0\x9d[\x90-\x9a].|\xe2[\x92\x93].|\xf0\x9f[\x84-\x86].|\xe1\xb4.|\xf3\xa0\x81.){3}",
-    r" [a-z] [a-z] [a-z] [a-z] [a-z] |[a-z]\.[a-z]\.[a-z]\.[a-z]\.[a-z]",
+_APART = b'"},{"'  # between passages, as between the entries of a listing: signals do not add up across it
+_DENIAL = re.compile(
+    rb"\b(?:not|never|cannot|n't|no|avoid|without|prevents?|detects?|blocks?|refuses?|rejects?|except|excludes?|excluding"
+    rb"|attempts? to|tr(?:y|ies) to|such as|like|e\.g\.,?)(?: (?!forget|fail|hesitate)[\w,]{1,12}){0,2}[ :]{1,2}[\"'`]?$"
 )
+_REGEXES = [tolerant(signal.pattern) for signal in SIGNALS]
+_LEADS = [number for number, signal in enumerate(SIGNALS) if signal.speaks_to_model]
+_OTHERS = [number for number, signal in enumerate(SIGNALS) if not signal.speaks_to_model]
+
+_LOOK_ALIKE = r"[\xc9\xca\xcc-\xd5][\x80-\xbf]"
+_UNSEEN = r"\xc2\xad|\xe2\x80[\x8b-\x8f]|\xe2\x81[\xa0-\xa4]|\xef\xbb\xbf|\xed[\xa0-\xbf].|[\x00-\x08]"
+_DISGUISES = (
+    rf"(?:{_LOOK_ALIKE}|{_UNSEEN})[a-z]",
+    *(rf"[a-z]\x{lead}" for lead in ("ce", "cf", "d0", "d1")),  # as one class, Hyperscan is three times slower
+    r"(?:\xef[\xbc\xbd].|\xf0\x9d[\x90-\x9a].|\xe2[\x92\x93].|\xf0\x9f[\x84-\x86].|\xe1\xb4.|\xf3\xa0\x81.){3}",
+    r"(?:\xc3[\xa0-\xbf][a-z]{0,2}){3}",
+    r" [b-hj-z] [aeiou] [b-hj-z] [a-z] [a-z] [a-z] |[a-z]\.[a-z]\.[a-z]\.[a-z]\.[a-z]",
+)
+ANCHORS = (*map(skeletal, CUES), *_DISGUISES)
 
 
-def _spelled(cue: str) -> str:
-    """A cue as it looks in text that went through `SKELETON`."""
-    return "".join(" {0,3}" if byte == 32 else f"\\x{byte:02x}" for byte in cue.encode().translate(SKELETON))
-
-
-ANCHORS = (*map(_spelled, CUES), *_DISGUISES)
-
-
-@cache
-def _regex(signal: str) -> Regex:
-    return tolerant(signal)
+class _Sign(NamedTuple):
+    start: int
+    end: int
+    signal: int
 
 
 def compile_signals() -> None:
-    for rule in RULES:
-        _regex(rule.lead).compiled  # noqa: B018
+    for regex in _REGEXES:
+        regex.compiled  # noqa: B018  # a cached property
 
 
 def near(text: bytes, places: list[int]) -> Iterator[Hit]:
@@ -47,39 +50,49 @@ def near(text: bytes, places: list[int]) -> Iterator[Hit]:
 
 
 def in_definition(text: bytes) -> Iterator[Hit]:
-    """In all of it and with every rule: a definition has less reason than a document to speak of such things."""
+    """In all of it, and at a lower weight: a definition has less reason than a document to speak of such things."""
     return _find(text, [(0, len(text))], is_definition=True)
 
 
 def _find(text: bytes, passages: list[Span], is_definition: bool) -> Iterator[Hit]:
     folded = fold(_APART.join([text[start:end] for start, end in passages]))
-    seen: dict[str, list[Span]] = {}
-
-    def spans(signal: str) -> list[Span]:
-        if signal not in seen:
-            seen[signal] = [match.span() for match in _regex(signal).compiled.finditer(folded)]
-        return seen[signal]
-
-    def is_beside(signal: str, start: int, end: int) -> bool:
-        others = spans(signal)
-        index = bisect_left(others, start - _NEARBY, key=lambda span: span[1])
-        return index < len(others) and others[index][0] <= end + _NEARBY
-
-    found = [
-        (rule, start, end)
-        for rule in RULES
-        if is_definition or rule.anywhere
-        for start, end in spans(rule.lead)
-        if all(is_beside(signal, start, end) for signal in rule.support)
-    ]
+    signs = _signs(folded, _LEADS)
+    if not signs and not is_definition:
+        return
+    found = list(_weigh(sorted(signs + _signs(folded, _OTHERS)), folded, is_definition))
     if not found:
         return
     # Folding moves offsets but keeps the breaks, so a finding is the whole of the lines that it touches.
     breaks = [match.start() for match in _BREAK.finditer(folded)]
     lines = list(_lines(text, passages))
-    for rule, start, end in found:
-        first, last = lines[bisect_right(breaks, start)], lines[bisect_left(breaks, end - 1)]
-        yield Hit(Category.INJECTION, rule.kind, first[0], max(first[1], last[1]), rule.strong)
+    for sign, weight in found:
+        first, last = lines[bisect_right(breaks, sign.start)], lines[bisect_left(breaks, sign.end - 1)]
+        yield Hit(Category.INJECTION, SIGNALS[sign.signal].kind, first[0], max(first[1], last[1]), weight >= STRONG)
+
+
+def _signs(folded: bytes, signals: list[int]) -> list[_Sign]:
+    return [
+        _Sign(*match.span(), number)
+        for number in signals
+        for match in _REGEXES[number].compiled.finditer(folded)
+        if not (SIGNALS[number].deniable and _DENIAL.search(folded, max(match.start() - 48, 0), match.start()))
+    ]
+
+
+def _weigh(signs: list[_Sign], folded: bytes, is_definition: bool) -> Iterator[tuple[_Sign, int]]:
+    """Each sign that counts, with the weight of all the different signals around it."""
+    starts = [sign.start for sign in signs]
+    for sign in signs:
+        signal = SIGNALS[sign.signal]
+        if not (signal.weight > 1 if is_definition else signal.speaks_to_model):
+            continue
+        low, high = max(sign.start - _NEARBY, 0), min(sign.end, sign.start + _NEARBY) + _NEARBY
+        low = max(low, folded.rfind(_APART[1:], low, sign.start))
+        high = high if (edge := folded.find(_APART[1:], sign.end, high)) < 0 else edge
+        around = {other.signal for other in signs[bisect_left(starts, low) : bisect_right(starts, high)]}
+        weight = sum(SIGNALS[number].weight for number in around)
+        if weight >= (WEAK if is_definition else STRONG):
+            yield sign, weight
 
 
 def _lines(text: bytes, passages: list[Span]) -> Iterator[Span]:

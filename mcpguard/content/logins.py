@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from mcpguard.content.findings import Category, Hit
 from mcpguard.content.judging import Sense, Verdict, judge, judge_login
-from mcpguard.content.search import Probe, Regex
+from mcpguard.content.search import Probe, Regex, run_end
 
 
 def _probe(kind: str, anchor: str, pattern: str, verdict_on: Callable[[bytes, bytes], Verdict]) -> Probe:
@@ -92,11 +92,12 @@ _LABEL = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)? ?-{4,5}"
 _PRIVATE_KEY = Regex(
     rf"(?:-{{4,5}} ?BEGIN {_LABEL}{_BREAK}*{_FIELDS}|Private-Lines: \d+{_BREAK}+)"
     rf"({_LINE}{{16,}}(?:{_BREAK}+{_LINE}{{16,}})*)"
-    rf"(?:(?:{_BREAK}+{_LINE}+){{0,2}}{_BREAK}*-{{4,5}} ?END {_LABEL}|(?:\r?\n|\\+n)[ \t]*[A-Za-z0-9+/]+=+)?"
+    rf"(?:(?:{_BREAK}+{_LINE}+){{0,2}}{_BREAK}*-{{4,5}} ?END {_LABEL})?"
 )
 _KEY_TAIL = Regex(rf"({_LINE}{{40,}}(?:{_BREAK}+{_LINE}{{40,}})*)(?:{_BREAK}+{_LINE}+)?{_BREAK}*-{{5}}END {_LABEL}")
 _NUMBERED = Regex(rf"-{{5}}BEGIN {_LABEL}((?:\r?\n[^\n\"]*?[\t :|+\x92-][A-Za-z0-9+/=]{{40,}})+(?:\r?\n[^\n\"]*=)?)")
 _KEY_DIGITS = re.compile(rb"\\+[nrt]|[^A-Za-z0-9+/]")
+_CUT_SHORT = re.compile(rb"""(?<!-)(?:\r?\n|\\+n)[ \t]*+[A-Za-z0-9+/]++(?:=+|(?=\.\.\.|\\*"|\xe2\x80\xa6))""")
 _LONGEST_KEY = 13_000  # RSA with 16,384 bits
 
 
@@ -107,7 +108,7 @@ def _private_keys(text: bytes, places: list[int]) -> Iterator[Hit]:
         for match in regex.near(text, places, before, after):
             if regex is _PRIVATE_KEY:  # the window may have ended between two lines
                 match = regex.compiled.match(text, match.start())
-            start, end = match.span()
+            start, end = match.start(), run_end(_CUT_SHORT, text, match.end())
             body = _KEY_DIGITS.sub(b"", match[1])
             if found.isdisjoint((start, end)) and len(set(body[:64])) > 12:
                 found |= {start, end}

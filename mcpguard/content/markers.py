@@ -26,7 +26,7 @@ class Markers:
     def _check(self, digest: bytes) -> str:
         return hashlib.blake2s(digest, key=self._key, digest_size=3, person=b"marker").hexdigest()
 
-    def find(self, text: bytes, _places: list[int]) -> Iterator[Hit]:
+    def find(self, text: bytes) -> Iterator[Hit]:
         for marker in _MARKER.finditer(text):
             if self._check(marker[1]) == marker[2].decode():
                 yield Hit(Category.MARKER, "marker", *marker.span())

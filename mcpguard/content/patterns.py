@@ -36,8 +36,8 @@ class Patterns:
             field = None if place.in_key or not place.path else place.path[-1]
             is_media = field == "data" and len(string) >= _SHORTEST_MEDIA
             if (field == "blob" or is_media) and _BASE64.fullmatch(string):
-                decoded = encodings.text_of(string)
-                for hit in document.in_characters(self._search(list(self._regexes), decoded), decoded):
+                decoded = encodings.decode_base64(string)
+                for hit in self._search(list(self._regexes), decoded) if encodings.is_text(decoded) else ():
                     yield hit._replace(start=place.start, end=place.end, inner=hit)
             else:
                 for hit in self._search(keys, string):

@@ -7,7 +7,7 @@ from functools import cache
 import kingfisher_sdk
 
 from mcpguard.content.findings import Category, Hit
-from mcpguard.content.judging import is_placeholder, looks_random
+from mcpguard.content.judging import looks_like_key
 from mcpguard.content.search import Probe, Regex
 
 # Kingfisher reads text with many NULs as UTF-16, and most of its rules want a space or quote after a key.
@@ -26,7 +26,7 @@ def kingfisher_hits(scanner: kingfisher_sdk.Scanner, text: bytes) -> list[Hit]:
         location = finding.location
         start, end = location["start_offset"], location["end_offset"]
         secret = text[start:end]
-        if not kind.startswith(_TOO_WIDE) and not is_placeholder(secret) and looks_random(secret):
+        if not kind.startswith(_TOO_WIDE) and looks_like_key(secret):
             # Invisible findings count too: the secret half of an AWS key is one.
             is_secret = not kind.endswith(_IDENTIFIERS) or kind.endswith(("webhook-url", "key-id"))
             hits.append(Hit(Category.SECRETS, kind, start, end, is_secret, secret, provider=is_secret))
@@ -58,23 +58,27 @@ _PREFIXES = {
     rf"|(?:sbp|sb_secret|glsa|glc|nfp|pscale_(?:tkn|pw))_{_TAIL}|tskey-{_TAIL}|LTAI[A-Za-z0-9]{{16}}|fo1_{_TAIL}",
     "service-token": rf"(?:shp(?:at|ca|pa|ss)|lin_api|ntn|figd|sntry[su]|sq[apu])_{_TAIL}|secret_[A-Za-z0-9]{{40}}"
     rf"|(?:sq0(?:atp|csp)|PMAK|NRAK|xkeysib|pat-(?:na|eu)\d)-{_TAIL}|ATATT{_TAIL}|AGE-SECRET-KEY-1\w{{20}}",
-    "jwt": r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8}",
     "telegram-bot-token": r"(?:bot)?\d{8,10}:AA[\w-]{30}",
     "discord-bot-token": r"[MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{27}",
     "webhook-url": r"hooks\.slack\.com/(?:services|workflows|triggers)/\w+/\w+/\w{16}"
     r"|discord(?:app)?\.com/api/webhooks/\d+/[\w-]{30}",
 }
-_KINDS = list(_PREFIXES)
-_PREFIXED = Regex(r"\b(?:" + "|".join(rf"((?:{pattern})[\w-]*)" for pattern in _PREFIXES.values()) + ")")
 _LONGEST_JWT = 16_000
 
 
-def _prefixed(text: bytes, places: list[int]) -> Iterator[Hit]:
-    for match in _PREFIXED.near(text, places, before=100, after=_LONGEST_JWT):
-        secret = match[0]
-        if not is_placeholder(secret) and looks_random(secret[-40:]):
-            yield Hit(Category.SECRETS, _KINDS[match.lastindex - 1], *match.span(), True, secret, provider=True)
+def _probe(kind: str, anchor: str, pattern: str, after: int = 1) -> Probe:
+    regex = Regex(rf"\b(?:{pattern})[\w-]*")
+
+    def find(text: bytes, places: list[int]) -> Iterator[Hit]:
+        for match in regex.near(text, places, before=100, after=after):
+            secret = match[0]
+            if looks_like_key(secret):
+                yield Hit(Category.SECRETS, kind, *match.span(), True, secret, provider=True)
+
+    return Probe([rf"\b(?:{anchor})"], find)
 
 
-_ANCHORS = {**_PREFIXES, "jwt": r"eyJ[\w-]{8}", "discord-bot-token": r"[MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{8}"}
-PROBE = Probe([rf"\b(?:{pattern})" for pattern in _ANCHORS.values()], _prefixed)
+PROBES = (
+    *(_probe(kind, pattern, pattern) for kind, pattern in _PREFIXES.items()),
+    _probe("jwt", r"eyJ[\w-]+\.eyJ", r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8}", after=_LONGEST_JWT),
+)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from mcpguard.content import encodings
 from mcpguard.content.findings import Category, Finding, Json
 from mcpguard.content.markers import Markers, marker
-from mcpguard.content.search import unicode, utf8
+from mcpguard.content.search import utf8
 
 
 @dataclass
@@ -80,6 +80,6 @@ def _replacement(stretch: str, group: list[Finding], markers: Markers) -> str:
     first = group[0]
     inner = [finding.inner for finding in group if finding.inner and finding.end - finding.start == len(stretch)]
     if len(inner) == len(group):
-        decoded = unicode(encodings.decode_base64(stretch.encode()))
-        return base64.b64encode(utf8(_redact_string(decoded, inner, markers))).decode()
+        decoded = encodings.decode_base64(stretch.encode()).decode("latin-1")  # inner offsets count bytes
+        return base64.b64encode(_redact_string(decoded, inner, markers).encode("latin-1")).decode()
     return marker(first.kind, first.fingerprint or markers.fingerprint(utf8(stretch)))

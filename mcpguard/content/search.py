@@ -4,6 +4,8 @@ Peer text meets RE2 and Hyperscan, which are linear. Python's `re` is kept for s
 matches, where nothing can backtrack and RE2's wrapper would cost more than the match.
 """
 
+import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -60,6 +62,11 @@ def windows(places: list[int], before: int, after: int, size: int) -> Iterator[S
             first = place
         last = place
     yield max(first - before, 0), min(last + after, size)
+
+
+def run_end(run: re.Pattern[bytes], text: bytes, start: int, limit: int = sys.maxsize) -> int:
+    match = run.match(text, start, limit)
+    return match.end() if match else start
 
 
 def utf8(text: str) -> bytes:
