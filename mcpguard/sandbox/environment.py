@@ -1,0 +1,80 @@
+"""The server's variables, and the files that tell it who it is."""
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from mcpguard.grants import Grants
+from mcpguard.sandbox.egress import settings as network
+from mcpguard.sandbox.machine import trusted_program
+from mcpguard.sandbox.plan import Plan
+from mcpguard.sandbox.program import Program
+
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+_LOCALE = ("LANG", "LANGUAGE", "TZ", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_NUMERIC", "LC_TIME")
+_XDG = {"CACHE": ".cache", "CONFIG": ".config", "DATA": ".local/share", "STATE": ".local/state"}
+_GIT_IDENTITY = {
+    f"GIT_{role}_{part}": f"user.{part.lower()}" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")
+}
+
+
+class Environment(NamedTuple):
+    variables: dict[str, str]
+    given: dict[str, str]
+    """Those beyond the basics."""
+    withheld: list[str]
+    unset: list[str]
+    """Granted, but not there to pass on."""
+
+
+def clean_environment(program: Program, grants: Grants, plan: Plan, cwd: str, caller: Mapping[str, str]) -> Environment:
+    variables = {name: caller[name] for name in _LOCALE if name in caller}
+    variables |= {"PATH": os.pathsep.join([*program.path, *_SYSTEM_PATH]), "HOME": plan.home, "TMPDIR": plan.temp}
+    variables |= {"USER": user_name(caller), "LOGNAME": user_name(caller), "PWD": cwd}
+    if plan.home != plan.private_home:
+        variables |= {f"XDG_{kind}_HOME": f"{plan.private_home}/{folder}" for kind, folder in _XDG.items()}
+    variables |= network.environment(grants.network, caller) | _git_settings(grants, cwd, caller)
+    given = {**program.env, **{name: caller[name] for name in grants.env if name in caller}, **grants.settings}
+    variables |= given
+    unset = [name for name in grants.env if name not in variables]
+    return Environment(variables, given, sorted(set(caller) - set(variables)), unset)
+
+
+def user_name(caller: Mapping[str, str]) -> str:
+    return caller.get("USER") or caller.get("LOGNAME") or ("user" if os.getuid() else "root")
+
+
+def account_files(user: tuple[int, int], environment: Environment) -> dict[str, str]:
+    name, home = environment.variables["USER"], environment.variables["HOME"]
+    return {"passwd": f"{name}:x:{user[0]}:{user[1]}::{home}:/bin/sh\n", "group": f"{name}:x:{user[1]}:\n"}
+
+
+def _git_settings(grants: Grants, cwd: str, caller: Mapping[str, str]) -> dict[str, str]:
+    """The user's git configuration stays outside, and without it commits would silently bear the wrong name."""
+    settings = {}
+    if any(os.stat(path).st_uid != os.getuid() for path in _repositories([*grants.read, *grants.write])):
+        settings = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
+    repositories = _repositories(grants.write)
+    if repositories and (git := trusted_program("git", [cwd, *grants.read, *grants.write])):
+        found = [_git_identity(git, repository) for repository in repositories]
+        # Variables outrank a repository's own settings, so where repositories differ, fall back on the global ones.
+        identity = found[0] if all(each == found[0] for each in found) else _git_identity(git, "/")
+        settings |= {
+            name: value for name, key in _GIT_IDENTITY.items() if (value := caller.get(name, identity.get(key)))
+        }
+    return settings
+
+
+def _repositories(granted: Sequence[str]) -> list[str]:
+    checkouts = dict.fromkeys(path.removesuffix("/.git") for path in granted)
+    return [path for path in checkouts if os.path.exists(f"{path}/.git")]
+
+
+def _git_identity(git: str, folder: str) -> dict[str, str]:
+    query = [git, "-C", folder, "config", "--null", "--get-regexp", r"^user\.(name|email)$"]
+    try:
+        answer = subprocess.run(query, stdin=subprocess.DEVNULL, capture_output=True, timeout=5).stdout
+    except subprocess.TimeoutExpired:  # a server can leave a FIFO for git to read
+        return {}
+    return {key: value for key, _, value in (pair.partition("\n") for pair in os.fsdecode(answer).split("\0"))}

@@ -1,0 +1,47 @@
+"""Path arithmetic for the guard and the supervisor. The supervisor's start waits on this import, so it stays light."""
+
+import errno
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+_MAX_LINKS = 40  # as in the kernel
+
+
+def is_under(path: str, roots: "Iterable[str]") -> bool:
+    return any(path == root or path.startswith(root.rstrip("/") + "/") for root in roots)
+
+
+def lineage(path: str) -> list[str]:
+    """`path` and each folder above it, nearest first."""
+    found = [path]
+    while (parent := os.path.dirname(found[-1])) != found[-1]:
+        found.append(parent)
+    return found
+
+
+def link_target(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
+
+
+def trace(path: str, target_of: "Callable[[str], str | None]" = link_target) -> tuple[str, dict[str, str]]:
+    """The real path, with any missing tail kept, and the symlinks on the way to it."""
+    real, pending = "/", path.split("/")[::-1]
+    links: dict[str, str] = {}
+    for _ in range(_MAX_LINKS + 1):
+        while pending:
+            step = os.path.normpath(os.path.join(real, pending.pop()))
+            if (target := target_of(step)) is not None:
+                break
+            real = step
+        else:
+            return real, links
+        links[step] = target
+        real = "/" if target.startswith("/") else real
+        pending += target.split("/")[::-1]
+    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)

@@ -1,0 +1,84 @@
+"""The kernel interfaces that Python's standard library lacks."""
+
+import ctypes
+import os
+
+ABI_TRUNCATE, ABI_TCP, ABI_DEVICE_IOCTL, ABI_SCOPES = 3, 4, 5, 6
+
+# From here on a syscall has the same number on every architecture.
+FIRST_UNIVERSAL_CALL = 424
+OPEN_TREE, MOVE_MOUNT, OPENAT2, PIDFD_GETFD, MOUNT_SETATTR = 428, 429, 437, 438, 442
+LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 444, 445, 446
+
+SIGKILL, SIGPIPE, SIGCHLD, SIGXFSZ = 9, 13, 17, 25  # importing `signal` would delay the start
+AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH = -100, 0x100, 0x1000
+F_SETOWN = 8
+NEW_LISTENER = 8
+CLONE_THREAD = 0x10000
+NAMESPACE_FLAGS = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
+
+# The first argument of each is a process id.
+SIGNAL_CALLS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
+TUNING_CALLS = ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler")
+
+# For learning: what each call does to a path. "at" has a folder before the path, and "open" flags after it.
+PATH_CALLS = {
+    "open": "open",
+    "openat": "at open",
+    "execve": "read",
+    "chdir": "look",
+    "creat": "write",
+    **dict.fromkeys(("stat", "lstat", "access"), "look"),
+    **dict.fromkeys(("newfstatat", "statx", "faccessat", "faccessat2"), "at look"),
+    **dict.fromkeys(("mkdir", "rmdir", "unlink"), "write"),
+    **dict.fromkeys(("mkdirat", "unlinkat"), "at write"),
+    "rename": "write write",
+    "renameat": "at write at write",
+    "renameat2": "at write at write",
+}
+
+_PR_SET_PDEATHSIG, _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 24, 36, 38
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def libc(name: str, *arguments: object) -> int:
+    """Call a C function that sets errno. Integers are passed at full width."""
+    result: int = getattr(_libc, name)(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments))
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def syscall(number: int, *arguments: object) -> int:
+    return libc("syscall", number, *arguments)
+
+
+def landlock_abi() -> int:
+    try:
+        return syscall(LANDLOCK_CREATE_RULESET, None, 0, 1)
+    except OSError:
+        return 0
+
+
+def adopt_orphans() -> None:
+    libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    libc("prctl", _PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0)
+
+
+def restore_default_signals() -> None:
+    """Python ignores these, and a program would inherit that."""
+    for number in (SIGPIPE, SIGXFSZ):
+        _libc.signal(number, None)
+
+
+def drop_privileges() -> None:
+    """For good: root stays the owner of its files, and is otherwise like any user."""
+    libc("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    for capability in range(64):
+        _libc.prctl(_PR_CAPBSET_DROP, ctypes.c_long(capability))  # refused to those who have none to regain
+    version_3 = (ctypes.c_uint32 * 2)(0x20080522, 0)
+    libc("capset", version_3, bytes(24))

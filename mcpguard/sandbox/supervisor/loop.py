@@ -1,0 +1,70 @@
+"""The supervisor's event loop. asyncio would triple its memory and slow the server's first calls."""
+
+import contextlib
+import os
+import select
+import signal
+import time
+from collections.abc import Callable
+
+Action = Callable[[], None]
+KILLED = 128 + signal.SIGKILL
+
+
+class Loop:
+    def __init__(self) -> None:
+        self.status: int | None = None
+        self._poller = select.poll()
+        self._watchers: dict[int, Callable[[int], None]] = {}
+        self._signals: dict[int, Action] = {}
+        self._timers: dict[Action, float] = {}
+        self._inbox: list[Action] = []
+        self._woken, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        self.watch(self._woken, self._wake)
+
+    def watch(self, descriptor: int, action: Callable[[int], None]) -> None:
+        """`action` gets poll's flags."""
+        self._watchers[descriptor] = action
+        self._poller.register(descriptor, select.POLLIN)
+
+    def forget(self, descriptor: int) -> None:
+        self._poller.unregister(descriptor)
+
+    def on_signal(self, number: int, action: Action) -> None:
+        self._signals[number] = action
+        signal.signal(number, lambda *_: None)
+
+    def within(self, seconds: float, action: Action) -> None:
+        """Run `action` once, however often it is asked for meanwhile."""
+        self._timers.setdefault(action, time.monotonic() + seconds)
+
+    def post(self, action: Action) -> None:
+        """From any thread."""
+        self._inbox.append(action)
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._waker, b"\0")
+
+    def stop(self, status: int) -> None:
+        if self.status is None:
+            self.status = status
+
+    def run(self) -> int:
+        while self.status is None:
+            wait = max(0, min(self._timers.values()) - time.monotonic()) * 1000 if self._timers else None
+            for descriptor, flags in self._poller.poll(wait):
+                self._watchers[descriptor](flags)
+            for action in [action for action, due in self._timers.items() if due <= time.monotonic()]:
+                del self._timers[action]
+                action()
+        return self.status
+
+    def _wake(self, _: int) -> None:
+        for number in set(os.read(self._woken, 4096)) & self._signals.keys():
+            self._signals[number]()
+        self.run_posted()
+
+    def run_posted(self) -> None:
+        for _ in range(len(self._inbox)):
+            self._inbox.pop(0)()

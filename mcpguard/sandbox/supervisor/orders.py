@@ -1,0 +1,58 @@
+"""What the guard tells the supervisor. Plain data, since it travels by marshal."""
+
+from typing import Any, TypedDict
+
+Event = dict[str, Any]
+
+
+class Filter(TypedDict):
+    program: bytes
+    numbers: dict[str, int]
+    """Of every syscall, by name."""
+    refused: dict[str, int]
+    """The profile's denials, with their errno."""
+
+
+class Mounts(TypedDict):
+    command: list[str | bytes]
+    masks: dict[str, bool]
+    """By path, outermost first: whether it is hidden, or else read-only."""
+    pins: dict[str, list[str]]
+    forbidden: list[str]
+
+
+class Learning(TypedDict):
+    read: list[str]
+    write: list[str]
+    """The user's grants."""
+    ordinary: list[str]
+    """What every start provides."""
+    empty: list[str]
+    """The working directory, where an empty folder stands in for it."""
+    private: dict[str, str]
+    """Where its home and temp folder are on the host."""
+
+
+class Walls(TypedDict):
+    landlock_abi: int
+    read: list[str]
+    write: list[str]
+    private: list[str]
+    filter: Filter
+    mounts: Mounts | None
+    netlink: bool
+    namespaces: bool
+    memory: int
+    processes: int
+    network: list[str]
+    learning: Learning | None
+
+
+class Orders(TypedDict):
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    walls: Walls | None
+    temp: str | None
+    """To remove at the end."""
+    import_path: list[str]
