@@ -76,7 +76,7 @@ def level(record: Record) -> Level:
 
 
 def is_confined(start: Record) -> bool:
-    return bool(dig(start.walls, "confined"))
+    return bool(dig(start.walls, "sandbox"))
 
 
 def finding_concern(record: Record, finding: Finding) -> Concern | None:
@@ -102,10 +102,9 @@ def tag(record: Record) -> str:
 def headline(record: Record) -> str:
     match record.event:
         case "start":
-            return words(record.server, record.url or shlex.join(record.command or ()))
+            return record.url or shlex.join(record.command or ())
         case "message":
-            arrow = "→" if record.direction == "to_server" else "←"
-            return words(arrow, record.method, record.tool, gist(record))
+            return words(subject(record.direction, record.method, record.tool), gist(record))
         case "sandbox":
             times = f"({record.count} times)" if record.count > 1 else None
             what = (record.kind or "").replace("_", " ")
@@ -123,6 +122,11 @@ def headline(record: Record) -> str:
     if record.dropped:
         return f"({record.dropped} dropped)"
     return _unkept(record) if record.text is None else shorten(record.text, _GIST)
+
+
+def subject(direction: str | None, method: str | None, tool: str | None) -> str:
+    """A tool's name speaks for itself."""
+    return words("→" if direction == "to_server" else "←", None if tool and method == "tools/call" else method, tool)
 
 
 def step(record: Record) -> str:
@@ -160,7 +164,7 @@ def grounds(record: Record) -> str:
     """The rules and findings behind a verdict."""
     rules = [f"rule {rule}" for rule in record.rules if record.decision != "allow"]
     findings = dict.fromkeys(f"{finding.category}: {finding.kind}" for finding in record.findings)
-    return "; ".join([*rules, *findings]) or record.reason or ""
+    return "; ".join([*rules, *findings]) or (record.event == "message" and record.reason) or ""
 
 
 def destination(record: Record) -> str | None:
@@ -181,11 +185,13 @@ def contexts(record: Record) -> list[str]:
 
 
 def _context(text: object, finding: Finding) -> str:
-    if not isinstance(text, str):
-        return ""
-    found = text.find(finding.fingerprint) if finding.fingerprint else 0
-    start = max(0, found - _CONTEXT // 2)
-    return ("…" if start else "") + shorten(text[start : start + _CONTEXT + 1], _CONTEXT)
+    return around(text, finding.fingerprint or "", _CONTEXT) if isinstance(text, str) else ""
+
+
+def around(text: str, needle: str, length: int) -> str:
+    """The part of `text` where `needle` is, or else its start."""
+    start = max(0, text.lower().find(needle.lower()) - length // 2)
+    return ("…" if start else "") + shorten(text[start : start + length + 1], length)
 
 
 def shorten(text: str, length: int) -> str:

@@ -30,7 +30,7 @@ from mcpguard.audit.timeline import Entry, Pairing
 Attributes = dict[str, str | int | list[str]]
 
 _BATCH_RECORDS = 512
-_BATCH_BYTES = 1 << 20  # collectors commonly refuse a request of several MiB
+_BATCH_CHARACTERS = 1 << 19  # collectors commonly refuse a request of several MiB
 _SCOPE = InstrumentationScope("mcpguard", __version__)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _SEVERITY = [SeverityNumber.INFO, SeverityNumber.INFO2, SeverityNumber.WARN, SeverityNumber.ERROR]
@@ -43,7 +43,7 @@ class Collector:
     def __init__(self, endpoint: str) -> None:
         logging.getLogger("opentelemetry").addHandler(logging.NullHandler())  # our callers report a failure, once
         base = endpoint.rstrip("/").removesuffix("/v1/logs").removesuffix("/v1/traces")
-        self.logs = OTLPLogExporter(f"{base}/v1/logs", max_request_size=0)
+        self.logs = OTLPLogExporter(f"{base}/v1/logs")
         self.spans = OTLPSpanExporter(f"{base}/v1/traces")
         self.refused_spans = False
         """It may have no pipeline for traces. The log records hold everything, so they go on."""
@@ -56,7 +56,7 @@ class Shipment:
         self._collector = collector
         self._start = start
         self._pairing = Pairing()
-        self._logs: list[ReadableLogRecord] = []
+        self._batches: list[list[ReadableLogRecord]] = []
         self._spans: list[ReadableSpan] = []
         self._size = 0
         origin = {"service.name": "mcpguard", "host.name": start.machine, "user.name": start.user}
@@ -64,23 +64,32 @@ class Shipment:
 
     @property
     def is_full(self) -> bool:
-        return len(self._logs) >= _BATCH_RECORDS or self._size >= _BATCH_BYTES
+        return len(self._batches) > 1
 
     def add(self, line: bytes, record: Record) -> None:
         entry = self._pairing.add(record)
         span, parent = self._span_contexts(entry)
         severity = _SEVERITY[describe.level(record)]
-        log = LogRecord(
-            timestamp=_nanoseconds(record),
-            context=trace.set_span_in_context(trace.NonRecordingSpan(span), Context()) if entry.is_call else None,
-            severity_number=severity,
-            severity_text=severity.name,
-            body=line.removesuffix(b"\n").decode(errors="replace"),
-            attributes=self._attributes(record) | {"mcpguard.seq": record.seq},
-            event_name=f"mcpguard.{record.event}",
-        )
-        self._logs.append(ReadableLogRecord(log, self._resource, _SCOPE))
-        self._size += len(line)
+        context = trace.set_span_in_context(trace.NonRecordingSpan(span), Context()) if entry.is_call else None
+        attributes = self._attributes(record) | {"mcpguard.seq": record.seq}
+        text = line.removesuffix(b"\n").decode(errors="replace")
+        # A request that the collector will never take would hold up every later record.
+        for part, start in enumerate(range(0, len(text), _BATCH_CHARACTERS)):
+            log = LogRecord(
+                timestamp=_nanoseconds(record),
+                context=context,
+                severity_number=severity,
+                severity_text=severity.name,
+                body=text[start : start + _BATCH_CHARACTERS],
+                attributes=attributes | ({"mcpguard.part": part} if part else {}),
+                event_name=f"mcpguard.{record.event}",
+            )
+            size = min(len(text) - start, _BATCH_CHARACTERS)
+            if not self._batches or len(self._batches[-1]) >= _BATCH_RECORDS or self._size + size > _BATCH_CHARACTERS:
+                self._batches.append([])
+                self._size = 0
+            self._batches[-1].append(ReadableLogRecord(log, self._resource, _SCOPE))
+            self._size += size
         if entry.is_call and not entry.is_open:
             self._spans.append(self._span(entry, span, parent))
 
@@ -90,11 +99,13 @@ class Shipment:
 
     def send(self) -> bool:
         """False if the collector did not take the records; they then stay for the next try."""
-        if self._logs and self._collector.logs.export(self._logs) is not LogRecordExportResult.SUCCESS:
-            return False
+        while self._batches:
+            if self._collector.logs.export(self._batches[0]) is not LogRecordExportResult.SUCCESS:
+                return False
+            del self._batches[0]
         if self._spans and self._collector.spans.export(self._spans) is not SpanExportResult.SUCCESS:
             self._collector.refused_spans = True
-        self._logs, self._spans, self._size = [], [], 0
+        self._spans = []
         return True
 
     def _attributes(self, record: Record) -> Attributes:

@@ -66,7 +66,7 @@ class Archive:
                     if not batch[-1].endswith(b"\n"):
                         return  # the rest of a line that is being written is no line of its own
         except OSError as error:
-            self._problem(session.path, f"cannot be read: {error.strerror}")
+            self.complain(session.path, f"cannot be read: {error.strerror}")
 
     def records(self, session: Session) -> Iterator[Record]:
         return (record for _, record in self.read(session))
@@ -85,7 +85,7 @@ class Archive:
                     damaged += 1
                     first_damaged = first_damaged or number
         if damaged:
-            self._problem(session.path, f"is damaged: skipped {damaged} of its lines, from line {first_damaged}")
+            self.complain(session.path, f"is damaged: skipped {damaged} of its lines, from line {first_damaged}")
 
     def _discover(self) -> list[Session]:
         paths = (path for folder in self.folders for path in sorted(folder.rglob("*")) if not path.is_dir())
@@ -99,26 +99,26 @@ class Archive:
         lines = [b"", b""]
         try:
             if not path.is_file():  # opening a FIFO would hang
-                self._problem(path, "is not a regular file")
+                self.complain(path, "is not a regular file")
                 return None
             with path.open("rb") as file:
                 lines = [file.readline(_START_LIMIT), file.readline(_BATCH)]
         except OSError as error:
             if not named:  # else it is a session, and reading it says why that fails
-                self._problem(path, f"cannot be read: {error.strerror}")
+                self.complain(path, f"cannot be read: {error.strerror}")
                 return None
         header = HEADER.search(lines[0][:1024]) or HEADER.search(lines[1][:1024])
         if not (named or header):
-            self._problem(path, "is not an mcpguard log")
+            self.complain(path, "is not an mcpguard log")
             return None
         if header and int(header["v"]) > chain.FORMAT:
-            self._problem(path, f"has format {int(header['v'])}, from a later mcpguard; upgrade to read all of it")
+            self.complain(path, f"has format {int(header['v'])}, from a later mcpguard; upgrade to read all of it")
         start = decode(lines[0].removeprefix(codecs.BOM_UTF8))
         if not start or start.event != "start":
             start = _unknown_start(named["session"] if named else path.name, path)
         return Session(path, path.stat().st_size, start)
 
-    def _problem(self, path: Path, what: str) -> None:
+    def complain(self, path: Path, what: str) -> None:
         if (problem := f"{path} {what}") not in self.problems:
             self.problems.append(problem)
             self.warn(problem)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mcpguard.audit.records import Record, dig
 from mcpguard.protocol.wire import encode
 
-_PATIENCE = 10_000  # entries held back behind an unanswered request, such as a subscription
+_PATIENCE = 2000  # entries held back behind an unanswered request, such as a subscription
 _RESPONSES = ("result", "error")
 _NOT_DELIVERED = ("ask", "drop", "deny")
 _STRICTNESS = ("deny", "drop", "ask", "redact", "warn", "allow")

@@ -16,13 +16,13 @@ from mcpguard.cli.log_options import (
     json_option,
     key_option,
     open_archive,
-    print_json,
-    print_table,
+    print_columns,
     progress,
     require_sessions,
     session_options,
     since_option,
 )
+from mcpguard.cli.output import print_json
 from mcpguard.notices import tell_user
 from mcpguard.terminal import printable
 
@@ -61,7 +61,7 @@ def list_sessions(log_dirs: list[str], names: list[str], since: datetime | None,
         click.echo(printable(f"No sessions in {', '.join(map(str, archive.folders))}."))
     else:
         columns = ["server", "user", "machine", "calls", "denied", "findings", "refused", "state"]
-        print_table(
+        print_columns(
             [column.upper() for column in ["session", "started (UTC)", *columns]],
             ([row["session"], describe.timestamp(row["started"])[:19], *map(row.get, columns)] for row in rows),
         )

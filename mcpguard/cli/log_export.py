@@ -18,15 +18,15 @@ from mcpguard.cli.log_options import (
     json_option,
     key_option,
     open_archive,
-    print_json,
+    print_columns,
     print_json_text,
-    print_table,
     private_output,
     progress,
     require_sessions,
     session_options,
     since_option,
 )
+from mcpguard.cli.output import print_json
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.notices import tell_user
 from mcpguard.terminal import printable
@@ -56,7 +56,7 @@ def sql(query: str, log_dirs: list[str], names: list[str], since: datetime | Non
         if as_json:
             print_json_text(f"[{','.join(sql.as_json(database, query))}]")
         elif (result := sql.as_text(database, query))[0]:
-            print_table(*result)
+            print_columns(*result)
 
 
 @click.command()
@@ -73,7 +73,7 @@ def report(log_dirs: list[str], names: list[str], output: Path, since: datetime 
     require_sessions(archive, sessions)
     digest = Digest(archive, trusted_keys(keys))
     with progress(archive, sessions, "Reading", passes=2):
-        for session in sessions:
+        for session in reversed(sessions):
             digest.add(session)
     with private_output(output) as page:
         page.writelines(render(digest))

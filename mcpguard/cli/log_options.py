@@ -17,7 +17,6 @@ from mcpguard.audit.reader import HEADER, Archive, Session
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
 from mcpguard.notices import tell_user
-from mcpguard.protocol.wire import encode
 from mcpguard.terminal import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -107,18 +106,15 @@ def private_output(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
         raise GuardError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def print_json(value: object) -> None:
-    print_json_text(encode(value).decode())
-
-
 def print_json_text(text: str) -> None:
-    """In ASCII, since JSON lets through characters that act on a terminal."""
+    """`print_json` for what is JSON already, and comes by the million: no parsing, and no flush."""
     if not (text.isascii() and text.isprintable()):
         text = _NOT_PLAIN.sub(lambda run: json.dumps(run[0])[1:-1], text)
     print(text)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_columns(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """For results of any length: `print_table` takes seconds for each thousand rows."""
     from rich.cells import cell_len
 
     cells = [[printable("" if value is None else str(value)) for value in row] for row in [header, *rows]]

@@ -65,8 +65,9 @@ def _show_timeline(archive: Archive, session: Session, *, follow: bool, full: bo
         "file": str(session.path),
     }
     for name, value in about.items():
-        click.echo(f"{click.style(f'{name:<8}', bold=True)}{printable(value or '')}")
-    click.echo(f"\n{'LINE':>6}  {'TIME':<14}")
+        if value:
+            click.echo(f"{click.style(f'{name:<8}', bold=True)}{printable(value)}")
+    click.echo(f"\n{'LINE':>6}  TIME")
     records = (record for _, record in archive.read(session, live=follow) if record.event != "checkpoint")
     ended = False
     for record, is_first, note in (_as_they_come if follow else _paired)(records):
@@ -148,7 +149,7 @@ def search(
                 if as_json:
                     _print_line(line)
                 else:
-                    _print_hit(session, record)
+                    _print_hit(session, record, query.text)
             sessions_with_hits += found > before
     if not as_json:
         sys.stdout.flush()
@@ -190,11 +191,13 @@ class _Leak:
         return line.replace(as_logged(self._value), b"[THE SECRET, NOT REDACTED IN THE LOG]")
 
 
-def _print_hit(session: Session, record: Record) -> None:
+def _print_hit(session: Session, record: Record, text: str | None) -> None:
     grounds = describe.grounds(record)
     place = f"{describe.timestamp(record.time)[:19]}  {session.id[:8]}:{record.seq:<5} {session.start.server or '':<12}"
     line = printable(f"{place} {describe.tag(record):<8} {describe.headline(record)}{grounds and f'  [{grounds}]'}")
     print(click.style(line, fg=_COLOURS.get(describe.level(record))) if sys.stdout.isatty() else line)
+    if text and text.lower() not in line.lower() and (body := record.body_text() or record.text):
+        print(f"    {printable(describe.around(body, as_logged(text).decode(), 140))}")
 
 
 def _print_line(line: bytes) -> None:

@@ -10,22 +10,23 @@ from typing import Any, cast
 
 import click
 
-from mcpguard.audit.describe import words
+from mcpguard.audit.describe import subject
 from mcpguard.audit.reader import Archive, Session
 from mcpguard.audit.records import Rule
 from mcpguard.cli.log_options import (
     counted,
     json_option,
     open_archive,
-    print_json,
-    print_table,
+    print_columns,
     progress,
     require_sessions,
     session_options,
     since_option,
 )
+from mcpguard.cli.output import print_json
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
+from mcpguard.protocol.wire import Malformed
 
 
 @click.command()
@@ -43,7 +44,7 @@ def replay(log_dirs: list[str], names: list[str], policies: list[str], since: da
         print_json(changes)
         return
     if changes:
-        print_table(["SESSION:LINE", "SERVER", "MESSAGE", "WAS", "WOULD BE", "WHY"], map(_row, changes))
+        print_columns(["SESSION:LINE", "SERVER", "MESSAGE", "WAS", "WOULD BE", "WHY"], map(_row, changes))
     unknown = sum(change["unknowable"] is not None for change in changes)
     click.echo(
         f"{counted(len(changes) - unknown, 'verdict')} would change in {counted(len(sessions), 'session')}; "
@@ -59,8 +60,14 @@ def _changes(archive: Archive, sessions: Sequence[Session], policies: Sequence[s
     for session in sessions:
         # The standard parser, since replay needs exact numbers and half emojis as they were.
         records = (json.loads(line.decode(errors="replace"), parse_float=Decimal) for line, _ in archive.read(session))
-        for change in replay(records, policy_for(_identity(session))):
-            yield {"session": session.id, "server": session.start.server, **dataclasses.asdict(change)}
+        policy = policy_for(_identity(session))
+        if not session.start.seq:
+            archive.complain(session.path, "has no start record, so it cannot be replayed")
+        try:
+            for change in replay(records, policy):
+                yield {"session": session.id, "server": session.start.server, **dataclasses.asdict(change)}
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, Malformed):
+            archive.complain(session.path, "has a record that no guard wrote; its replay stops there")
 
 
 def _identity(session: Session) -> Identity:
@@ -70,12 +77,11 @@ def _identity(session: Session) -> Identity:
 
 
 def _row(change: dict[str, Any]) -> list[object]:
-    arrow = "→" if change["direction"] == "to_server" else "←"
     rules = ", ".join(str(Rule(rule["id"], rule["file"], rule["line"])) for rule in change["rules"])
     return [
         f"{change['session'][:8]}:{change['seq']}",
         change["server"],
-        words(arrow, change["method"], change["tool"]),
+        subject(change["direction"], change["method"], change["tool"]),
         change["before"],
         "unknown" if change["unknowable"] else change["after"],
         change["unknowable"] or rules,

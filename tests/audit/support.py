@@ -33,7 +33,7 @@ class Recorder:
         self.path, self.id = self.log.path, self.log.session
         self.event = self.log.event
         self._next_id = 0
-        defaults = {"server": "notes", "source": "npm:notes", "command": ["notes"], "walls": {"confined": True}}
+        defaults = {"server": "notes", "source": "npm:notes", "command": ["notes"], "walls": {"sandbox": True}}
         self.event("start", **defaults | start)
 
     def message(self, direction, kind, body, *, method="tools/call", tool=None, decision="allow", **fields):

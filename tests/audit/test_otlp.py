@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import groupby
 
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -17,25 +18,24 @@ class Collector(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.refused_paths = set()
-        self.refusals = 0
         self.logs, self.spans, self.resources = [], [], []
 
     def text(self):
-        return "".join(record.body.string_value + "\n" for record in self.logs).encode()
+        lines = groupby(list(self.logs), lambda record: attributes(record)["mcpguard.seq"])
+        return "".join("".join(part.body.string_value for part in parts) + "\n" for _, parts in lines).encode()
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body, collector = self.rfile.read(int(self.headers["Content-Length"])), self.server
-        if refused := self.path in collector.refused_paths:
-            collector.refusals += 1
-        elif self.path == "/v1/logs":
+        status = 404 if self.path in collector.refused_paths else 413 if len(body) > 4 << 20 else 200
+        if (status, self.path) == (200, "/v1/logs"):
             for resource in ExportLogsServiceRequest.FromString(body).resource_logs:
                 collector.resources.append(resource.resource)
                 collector.logs += resource.scope_logs[0].log_records
-        elif self.path == "/v1/traces":
+        elif (status, self.path) == (200, "/v1/traces"):
             collector.spans += ExportTraceServiceRequest.FromString(body).resource_spans[0].scope_spans[0].spans
-        self.send_response(404 if refused else 200)
+        self.send_response(status)
         self.send_header("Content-Length", "0")
         self.end_headers()
 
@@ -63,6 +63,17 @@ def test_export_sends_every_line_so_that_the_collectors_copy_verifies(collector,
     assert log("verify", tmp_path / "copy.jsonl").status == 0
     assert attributes(collector.resources[0])["service.name"] == "mcpguard"
     assert {attributes(record)["mcp.session.id"] for record in collector.logs} == {session.id}
+
+
+def test_a_record_too_large_for_one_request_arrives_in_parts(collector):
+    session = Recorder()
+    session.call("write", {"text": "é😀" * 1_000_000})
+    for _ in range(600):
+        session.call("read")
+    session.close()
+    assert log("export", "--endpoint", collector.url).status == 0
+    assert collector.text() == session.path.read_bytes()
+    assert len(collector.spans) == 601
 
 
 def test_requests_become_spans_in_mcps_conventions(collector):

@@ -149,6 +149,11 @@ def test_search_spans_sessions_and_can_be_narrowed_to_some():
     assert f"{first.id[:8]}:5" in log("search", "id.pem").out
 
 
+def test_search_shows_a_match_that_lies_deep_in_a_message():
+    Recorder().call("read", text="hay " * 500 + "the Needle" + " hay" * 500)
+    assert "hay the Needle hay" in log("search", "needle").out
+
+
 def test_search_finds_a_remote_server_by_its_host():
     Recorder(url="https://me:[REDACTED:password:12]@mcp.example:8443/mcp", command=None).close()
     assert [record["event"] for record in log("search", "--json", "--host", "mcp.example").lines] == ["start"]
@@ -169,6 +174,26 @@ def test_search_says_when_it_cannot_know_another_installations_fingerprints(tmp_
     assert "other installations" not in log("search", "--secret", "--log-dir", tmp_path / "logs", input="value").err
     monkeypatch.setenv("HOME", str(tmp_path))
     assert "other installations" in log("search", "--secret", "--log-dir", tmp_path / "logs", input="value").err
+
+
+def test_replay_lists_changed_and_unknowable_verdicts(tmp_path):
+    session = Recorder()
+    session.call("read", {"path": "/srv/notes.txt"})
+    session.call("read", {"path": "/etc/passwd"})
+    session.denied("write", {"path": "/srv/id.pem"})
+    bodiless = Recorder(content="metadata")
+    bodiless.call("read", {"path": "/etc/passwd"})
+    policy = tmp_path / "new.yaml"
+    policy.write_text("version: 1\ndeny: [{id: no-etc, tool: read, arguments: {path: {under: /etc}}}]\n")
+    changes = log("replay", "-p", policy, "--json").json
+    assert [(it["session"], it["seq"], it["before"], it["after"], bool(it["unknowable"])) for it in changes] == [
+        (session.id, 4, "allow", "deny", False),
+        (session.id, 6, "deny", "allow", False),
+        (bodiless.id, 2, "allow", None, True),
+    ]
+    out = log("replay", "-p", policy).out
+    assert f"no-etc ({policy}:2)" in out and "2 verdicts would change in 2 sessions; 1 cannot be known" in out
+    assert log("replay", "-p", tmp_path / "missing.yaml").status == 2
 
 
 COMMANDS = [["list"], ["show", "--full"], ["search"], ["verify"], ["sql", "FROM calls JOIN findings USING (session)"]]
@@ -235,7 +260,16 @@ def test_no_forged_field_breaks_a_command(tmp_path, data):
         record[name] = data.draw(TIMES if name == "time" else JSON)
     session.path.write_text("".join(json.dumps(record, separators=(",", ":")) + "\n" for record in forged))
     page, tables = ["report", "-o", tmp_path / "page.html"], ["export", "--format", "csv", "-o", tmp_path / "tables"]
-    for command in (["list"], ["show", "--full"], ["search", "e", "--host", "*"], page, tables):
+    policy = tmp_path / "policy.yaml"
+    policy.write_text("version: 1\nallow: []\n")
+    for command in (
+        ["list"],
+        ["show", "--full"],
+        ["search", "e", "--host", "*"],
+        ["replay", "-p", policy],
+        page,
+        tables,
+    ):
         assert log(*command).status == 0
     assert log("verify").status == 1
 

@@ -9,7 +9,6 @@ import string
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import quote
 
 import duckdb
 import pytest
@@ -146,22 +145,23 @@ def test_metadata_mode_keeps_no_word_of_a_real_session(me):
 
 
 def planted_secrets(chance):
-    """By what a text holds: the secret part of it."""
+    """The server's own token, and for each text the part that must not be kept and the value that would leak."""
 
     def letters(length, alphabet=string.ascii_letters + string.digits):
         return "".join(chance.choices(alphabet, k=length))
 
     given, password, bearer, key = letters(24), letters(18), letters(40), letters(64)
+    encoded = base64.b64encode(given.encode()).decode()
     slack = "-".join(["xox" + "b", letters(12, string.digits), letters(12, string.digits), letters(24)])
-    dashes = "-" * 5
+    pem = "{0}BEGIN PRIVATE KEY{0}\n{1}\n{2}\n{0}END PRIVATE KEY{0}".format("-" * 5, key, letters(64))
     return given, {
-        given: given,
-        base64.b64encode(given.encode()).decode(): base64.b64encode(given.encode()).decode(),
-        f"https://example.invalid/?q={quote(given)}": given,
-        f"postgres://app:{password}@db.invalid/app": password,
-        f"Authorization: Bearer {bearer}": bearer,
-        slack: slack[-24:],
-        f"{dashes}BEGIN PRIVATE KEY{dashes}\n{key}\n{letters(64)}\n{dashes}END PRIVATE KEY{dashes}": key,
+        given: (given, given),
+        encoded: (encoded, given),
+        f"https://example.invalid/?q={given}": (given, given),
+        f"postgres://app:{password}@db.invalid/app": (password, password),
+        f"Authorization: Bearer {bearer}": (bearer, bearer),
+        slack: (slack[-24:], slack),
+        pem: (key, pem),
     }
 
 
@@ -210,13 +210,13 @@ def test_no_planted_secret_is_in_any_file_or_output_that_we_write(me, seed, befo
             outcome = log(*command)
             assert outcome.status == 0, outcome.err
             outputs += [outcome.out, outcome.err]
-        for text in planted:
-            found = log("search", "--secret", "--json", input=text + "\n")
-            assert any(record.get("tool") == "read" for record in found.lines), text
+        for number, (_, leaked) in enumerate(planted.values()):
+            found = log("search", "--secret", "--json", input=leaked + "\n")
+            assert 1 + 5 * number in [record.get("id") for record in found.lines], leaked
             outputs += [found.out, found.err]
     outputs += [str(duckdb.connect().read_parquet(str(path)).fetchall()) for path in out.glob("*.parquet")]
     files = [path for folder in (me.home, out) for path in folder.rglob("*") if path.is_file()]
     written = {"output": "".join(outputs).encode(), **{path: path.read_bytes() for path in files}}
-    halves = {half.encode() for secret in planted.values() for half in (secret[:12], secret[-12:])}
+    halves = {half.encode() for part, _ in planted.values() for half in (part[:12], part[-12:])}
     assert [(place, half) for place, content in written.items() for half in halves if half in content] == []
     assert all(half in requests.encode() for half in halves)

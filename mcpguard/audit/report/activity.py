@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from mcpguard.audit.describe import Level
 
-_MOST_BARS = 72
+_FEWEST_BARS, _MOST_BARS = 24, 72
 _SECOND, _MINUTE, _HOUR, _DAY = 1000, 60_000, 3_600_000, 86_400_000
 # In milliseconds. Each is a multiple of the one before, so that bars merge exactly.
 _WIDTHS = {
@@ -59,7 +59,10 @@ class Activity:
             self._merge(width)
 
     def bars(self) -> list[Bar]:
-        slots = range(min(self._counts), max(self._counts) + 1) if self._counts else ()
+        if not self._counts:
+            return []
+        first = min(self._counts)
+        slots = range(first, max(first + _FEWEST_BARS, max(self._counts) + 1))
         return [self._bar(slot, self._counts.get(slot, Counter())) for slot in slots]
 
     def _bar(self, slot: int, counts: Counter[Level]) -> Bar:

@@ -3,10 +3,11 @@
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Generic, TypeVar
 
 from mcpguard.audit import describe
 from mcpguard.audit.describe import Concern, Level
@@ -16,6 +17,7 @@ from mcpguard.audit.report.activity import Activity
 from mcpguard.audit.tables import Row, Tally, is_connection
 from mcpguard.audit.timeline import Entry, entries
 from mcpguard.audit.verify import Status, Verdict, verify
+from mcpguard.protocol.wire import encode
 from mcpguard.terminal import printable
 
 TIMELINE_ROWS = 60_000
@@ -41,10 +43,12 @@ class Best(Generic[T]):
         self._limit = limit
         self._heap: list[tuple[Level, datetime, int, T]] = []
 
-    def add(self, level: Level, time: datetime, item: T) -> None:
+    def add(self, level: Level, time: datetime, make_item: Callable[[], T]) -> None:
         self.seen += 1
-        keep = heapq.heappush if len(self._heap) < self._limit else heapq.heappushpop
-        keep(self._heap, (level, time, self.seen, item))
+        if len(self._heap) < self._limit:
+            heapq.heappush(self._heap, (level, time, self.seen, make_item()))
+        elif (level, time) > self._heap[0][:2]:
+            heapq.heapreplace(self._heap, (level, time, self.seen, make_item()))
 
     def gravest_first(self) -> list[T]:
         return [item for *_, item in sorted(self._heap, reverse=True)]
@@ -77,7 +81,7 @@ class Digest:
         self.sessions: list[tuple[Row, Verdict]] = []
         self.totals: Counter[str] = Counter()
         self.activity = Activity()
-        self.timeline: Best[list[Any]] = Best(TIMELINE_ROWS)
+        self.timeline: Best[bytes] = Best(TIMELINE_ROWS)
         self.findings: Best[Row] = Best(TABLE_ROWS)
         self.pins: Best[Row] = Best(TABLE_ROWS)
         self._keys = keys
@@ -85,6 +89,7 @@ class Digest:
         self._hosts: dict[tuple[str, bool], Host] = {}
 
     def add(self, session: Session) -> None:
+        """Quickest with the newest session first: rows that would be pushed out again are never made."""
         verdict = verify(self.archive, session, self._keys)
         server = session.start.server or "unknown"
         if concern := _UNSEALED.get(verdict.status):
@@ -112,7 +117,7 @@ class Digest:
             self._attend(concern, server, describe.headline(entry.first if record.kind == "request" else record))
         level = max((concern.level for concern in concerns), default=Level.ROUTINE)
         self.activity.add(entry.first.time, level)
-        self.timeline.add(level, entry.first.time, _timeline_row(entry, len(self.sessions), level, concerns))
+        self.timeline.add(level, entry.first.time, lambda: _timeline_row(entry, len(self.sessions), level, concerns))
 
     def _attend(self, concern: Concern, server: str, example: str, *, in_timeline: bool = True) -> None:
         item = self._attention.setdefault(concern, Attention(concern, example, in_timeline))
@@ -124,9 +129,9 @@ class Digest:
         for finding, context in zip(record.findings, describe.contexts(record), strict=True):
             concern = describe.finding_concern(record, finding)
             level = concern.level if concern else Level.ROUTINE
-            self.findings.add(level, record.time, where | {"finding": finding, "context": context, "level": level})
+            self.findings.add(level, record.time, partial(dict, where, finding=finding, context=context, level=level))
         if record.event == "pins":
-            self.pins.add(describe.level(record), record.time, where | {"level": describe.level(record)})
+            self.pins.add(describe.level(record), record.time, partial(dict, where, level=describe.level(record)))
         elif is_connection(record):
             key = describe.destination(record) or "unknown", record.kind == "connection"
             host = self._hosts.setdefault(key, Host(*key, record.time))
@@ -135,8 +140,8 @@ class Digest:
             host.servers.add(server)
 
 
-def _timeline_row(entry: Entry, session: int, level: Level, concerns: Collection[Concern]) -> list[Any]:
-    """In the order in which page.js unpacks it."""
+def _timeline_row(entry: Entry, session: int, level: Level, concerns: Collection[Concern]) -> bytes:
+    """JSON, in the order in which page.js unpacks it."""
     first = entry.first
     limit = _NOTABLE_BODY if level else _ROUTINE_BODY
     texts = itertools.chain([describe.headline(first)], map(describe.step, entry.records[1:]))
@@ -144,7 +149,7 @@ def _timeline_row(entry: Entry, session: int, level: Level, concerns: Collection
         [record.seq, printable(text), printable(describe.grounds(record)), printable(_body(record, limit))]
         for record, text in zip(entry.records, texts, strict=True)
     ]
-    return [
+    row = [
         describe.timestamp(first.time),
         session,
         level,
@@ -153,6 +158,7 @@ def _timeline_row(entry: Entry, session: int, level: Level, concerns: Collection
         [concern.title for concern in concerns],
         steps,
     ]
+    return encode(row)
 
 
 def _body(record: Record, limit: int) -> str:

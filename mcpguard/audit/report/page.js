@@ -34,7 +34,7 @@ function drawRow(entry, index) {
   row.append(
     element("span", "time", entry.time.slice(0, 19)),
     element("span", "", entry.server),
-    element("span", "pill", entry.tag),
+    element("span", entry.tag === "allow" ? "pill routine" : "pill", entry.tag),
     element("code", "", entry.steps[0][1]),
     element("span", "number", took),
   );
@@ -87,7 +87,8 @@ function applyFilters() {
   });
   byId("shown").value = `${shown.length.toLocaleString("en")} of ${entries.length.toLocaleString("en")}`;
   byId("rows").style.height = `${shown.length * ROW_HEIGHT}px`;
-  select(shown.reduce((gravest, entry, index) => (entry.level > shown[gravest].level ? index : gravest), 0));
+  const gravity = (entry) => entry.level * 100 + entry.concerns.length;
+  select(shown.reduce((best, entry, index) => (gravity(entry) > gravity(shown[best]) ? index : best), 0));
 }
 
 function offer(filter, values) {

@@ -26,16 +26,15 @@ def render(digest: Digest) -> Iterator[str]:
         "precise_time": describe.timestamp,
         "place": describe.place,
     }
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    timeline = digest.timeline.oldest_first()
     rows = [row for row, _ in digest.sessions]
     return environment.from_string(_asset("page.html")).generate(
         digest=digest,
         rows=rows,
         statuses=Counter(verdict.status.value for _, verdict in digest.sessions),
-        data={
-            "sessions": [[printable(row["session"]), printable(row["server"] or "unknown")] for row in rows],
-            "timeline": digest.timeline.oldest_first(),
-        },
+        sessions=[[printable(row["session"]), printable(row["server"] or "unknown")] for row in rows],
+        timeline=map(_in_script, timeline),
+        timeline_rows=len(timeline),
         table_rows=TABLE_ROWS,
         version=__version__,
         style=Markup(style),
@@ -45,6 +44,11 @@ def render(digest: Digest) -> Iterator[str]:
             "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
         ),
     )
+
+
+def _in_script(json: bytes) -> Markup:
+    """Without a `<`, nothing can end a script element."""
+    return Markup(json.replace(b"<", b"\\u003c").decode())
 
 
 def _asset(name: str) -> str:
