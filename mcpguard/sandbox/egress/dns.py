@@ -7,12 +7,12 @@ from enum import IntEnum
 
 from mcpguard.sandbox.egress.rules import Address
 
-A, AAAA = 1, 28
+A, TXT, AAAA, SRV = 1, 16, 28, 33
 TTL = 30
 """Seconds for which an answer is reused, by the server and by us."""
 
 _HEADER = struct.Struct("!HHHHHH")
-_INTERNET = 1
+INTERNET = 1
 _RESPONSE, _OPCODE, _RECURSION = 0x8000, 0x7800, 0x0180
 _QUESTION_NAME = 0xC000 | _HEADER.size  # a pointer to it
 _DATAGRAM = 512
@@ -50,7 +50,7 @@ def parse(message: bytes) -> Query:
         record_type, record_class = struct.unpack_from("!HH", message, at + 1)
     except (struct.error, IndexError):
         raise ValueError("the query is cut short") from None
-    if flags & (_RESPONSE | _OPCODE) or questions != 1 or record_class != _INTERNET:
+    if flags & (_RESPONSE | _OPCODE) or questions != 1 or record_class != INTERNET:
         raise ValueError("not a standard query")
     return Query(query_id, tuple(labels), record_type, message[_HEADER.size : at + 5])
 
@@ -58,8 +58,14 @@ def parse(message: bytes) -> Query:
 def reply(query: Query, code: Code, addresses: Sequence[Address] = ()) -> bytes:
     """Answer with those addresses that are of the type asked for, as many as fit in a datagram."""
     size = {A: 4, AAAA: 16}.get(query.type, 0)
-    record = struct.pack("!HHHIH", _QUESTION_NAME, query.type, _INTERNET, TTL, size)
+    record = struct.pack("!HHHIH", _QUESTION_NAME, query.type, INTERNET, TTL, size)
     room = (_DATAGRAM - _HEADER.size - len(query.question)) // (len(record) + size)
     answers = [record + address.packed for address in addresses if len(address.packed) == size][:room]
     header = _HEADER.pack(query.id, _RESPONSE | _RECURSION | code, 1, len(answers), 0, 0)
     return header + query.question + b"".join(answers)
+
+
+def readdressed(response: bytes, query: Query) -> bytes:
+    """A response to the same question, with this query's id and letter case."""
+    rest = response[_HEADER.size + len(query.question) :]
+    return query.id.to_bytes(2) + response[2 : _HEADER.size] + query.question + rest

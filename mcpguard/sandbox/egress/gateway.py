@@ -1,41 +1,32 @@
 """Decides each connection that a confined server asks for, and makes it on the server's behalf."""
 
 import errno
-import os
 import socket
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
 from mcpguard.grants import WEB_PORTS, HostGrant
 from mcpguard.sandbox.egress import rules
-from mcpguard.sandbox.egress.evidence import Event, Evidence
+from mcpguard.sandbox.egress.dialling import Dialled, dial, failure
+from mcpguard.sandbox.egress.evidence import Event, Evidence, Target
 from mcpguard.sandbox.egress.inspection import Forwarder, Inspector, Refused
-from mcpguard.sandbox.egress.relay import Relay, tcp_pair
-from mcpguard.sandbox.egress.resolver import STAND_INS, Resolver, is_name
+from mcpguard.sandbox.egress.relay import Relay, reset_on_close, tcp_pair
+from mcpguard.sandbox.egress.resolver import Resolver, is_name
 from mcpguard.sandbox.egress.rules import Address, Scope
-from mcpguard.sandbox.egress.upstream import DIAL_TIMEOUT, Proxies, Proxy, ProxyError, authority
+from mcpguard.sandbox.egress.settings import listed_hosts
+from mcpguard.sandbox.egress.upstream import Proxies
 
 DNS_PORT = 53
 MAX_CONNECTIONS = 512  # twice what Chromium keeps open
 _LONGEST_QUERY = 4096
-
-
-@dataclass(frozen=True)
-class _Target:
-    address: Address
-    port: int
-    name: str | None
-    """The name that led the server there, if it used one."""
-
-    @property
-    def host(self) -> str:
-        return self.name or str(self.address)
-
-    def __str__(self) -> str:
-        return authority(self.host, self.port)
+_ADDRESSES_TRIED = 3
+# The server's thread stands still in connect(), even on a non-blocking socket. So a slow dial goes on behind a
+# connection that seems open, and if it fails the server gets a reset.
+_LONGEST_STALL = 0.5
 
 
 class _OtherSite(Refused):
@@ -54,80 +45,80 @@ class Egress:
         self._evidence = Evidence(report)
         self._proxies = Proxies(environ)
         self._resolver = Resolver(self._grants, self._proxies, self._evidence)
+        self._listed = listed_hosts(self._grants)
         self._slots = threading.Semaphore(MAX_CONNECTIONS)
         self._open: set[socket.socket] = set()
 
     def connect(self, family: int, address: str, port: int) -> socket.socket:
         """A connected, blocking TCP socket of `family`. Raises OSError with the errno that the server should see."""
-        with ExitStack() as undo:
-            self._take_slot(undo)
-            if port == DNS_PORT:
-                theirs, ours = map(undo.enter_context, tcp_pair(family))
-                self._start(undo, ours, partial(self._answer_stream, ours))
-                return theirs
-            target = self._admit(rules.destination(address), port)
-            outer, forwarding = self._dial(target)
-            undo.enter_context(outer)
-            theirs, ours = map(undo.enter_context, tcp_pair(family))
-            self._record("connection", target)
-            relay = Relay(ours, outer, self._inspector(target, forwarding), partial(self._cut_off, target))
-            self._start(undo, ours, relay.run)
-            return theirs
+        if port == DNS_PORT:
+            return self._serve(partial(tcp_pair, family), self._answer_stream)
+        dialled: Future[None] = Future()
+        targets = self._admit(rules.destination(address), port)
+        theirs = self._serve(partial(tcp_pair, family), partial(self._carry, targets, dialled))
+        if wait([dialled], _LONGEST_STALL).done and (error := dialled.exception()):
+            theirs.close()
+            raise error
+        return theirs
 
     def datagram_socket(self) -> socket.socket:
         """Stands in for a UDP socket, for resolvers that cannot be told to use TCP, such as Go's without our /etc.
 
         It is one end of a SOCK_SEQPACKET pair, which ignores addresses: whatever is sent reaches our resolver alone.
-        The supervisor hands it out for socket(AF_INET or AF_INET6, SOCK_DGRAM), and answers a later connect() on it
-        without doing anything: 0 for `DNS_PORT`, ENETUNREACH otherwise.
+        The supervisor hands it out for a non-blocking UDP socket, and answers a later connect() on it without doing
+        anything: 0 for `DNS_PORT`, ENETUNREACH otherwise.
         """
-        with ExitStack() as undo:
-            self._take_slot(undo)
-            theirs, ours = map(undo.enter_context, socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-            self._start(undo, ours, partial(self._answer_packets, ours))
-            return theirs
+        return self._serve(partial(socket.socketpair, socket.AF_UNIX, socket.SOCK_SEQPACKET), self._answer_packets)
 
     def close(self) -> None:
         for ours in self._open.copy():
             with suppress(OSError):
                 ours.shutdown(socket.SHUT_RDWR)
-        self._evidence.flush()
 
-    def _admit(self, address: Address, port: int) -> _Target:
-        local = rules.scope(address) in (Scope.LOOPBACK, Scope.LINK_LOCAL)
-        by_address = rules.opens_address(self._grants, address, port)
-        if not (local or by_address or self._resolver.names(address)):
+    def _admit(self, address: Address, port: int) -> list[Target]:
+        """Where to dial: the address, then the others of its name that are granted too."""
+        if name := self._listed.get(str(address)):
+            try:
+                targets = [Target(each, port, name) for each in self._resolver.resolve(name)]
+            except OSError:
+                raise failure(errno.EHOSTUNREACH) from None
+        else:
+            asked = self._target(address, port)
+            others = self._resolver.siblings(asked.name) if asked.name and self._is_granted(asked) else []
+            others = sorted(others, key=lambda each: each.version == address.version)
+            targets = [asked, *(replace(asked, address=each) for each in others if each != address)]
+        if granted := list(filter(self._is_granted, targets)):
+            return granted[:_ADDRESSES_TRIED]
+        grant = rules.missing_flag(targets[0].name, targets[0].address, port)
+        self._evidence.refused_connection(targets[0], f"Refused a connection to {targets[0]}", grant)
+        raise failure(errno.EACCES)
+
+    def _target(self, address: Address, port: int) -> Target:
+        bare = Target(address, port, "localhost" if address.is_loopback else None)
+        needs_name = rules.scope(address) in (Scope.PUBLIC, Scope.PRIVATE) and not self._is_granted(bare)
+        if needs_name and not self._resolver.names(address):
             self._resolver.look_up_exact_names(port)
-        names = self._resolver.names(address)
-        granted = next((name for name in names if rules.opens_name(self._grants, name, address, port)), None)
-        target = _Target(address, port, granted or next(iter(names), "localhost" if address.is_loopback else None))
-        if granted or by_address:
-            return target
-        grant = rules.missing_flag(target.name, address, port)
-        self._record("refused_connection", target, grant, f"Refused a connection to {target}. To allow it: {grant}")
-        raise _error(errno.EACCES)
+        named = [Target(address, port, name) for name in self._resolver.names(address)]
+        return next(filter(self._is_granted, named), named[0] if named else bare)
 
-    def _dial(self, target: _Target) -> tuple[socket.socket, Proxy | None]:
-        """The socket, and the proxy if it expects whole HTTP requests on it."""
-        dialable = target.address not in STAND_INS
+    def _is_granted(self, target: Target) -> bool:
+        by_name = target.name and rules.opens_name(self._grants, target.name, target.address, target.port)
+        return by_name or rules.opens_address(self._grants, target.address, target.port)
+
+    def _carry(self, targets: Sequence[Target], dialled: Future[None], ours: socket.socket) -> None:
         try:
-            remote = rules.scope(target.address) in (Scope.PUBLIC, Scope.PRIVATE)
-            if remote and (proxy := self._proxies.choose(target.host, target.address, target.port)):
-                return (proxy.dial(), proxy) if target.port == 80 else (proxy.tunnel(target.host, target.port), None)
+            outer = dial(targets, self._proxies, self._evidence)
         except OSError as error:
-            # Web proxies seldom carry other ports, and a database client would not have asked one.
-            if target.port in WEB_PORTS or not dialable:
-                cause = error.strerror if isinstance(error, ProxyError) else "the proxy gave no answer"
-                self._record("refused_connection", target, None, f"Could not connect to {target}: {cause}.")
-                raise _error(errno.ECONNREFUSED) from None
-        if not dialable:
-            raise _error(errno.EHOSTUNREACH)
-        try:
-            return socket.create_connection((str(target.address), target.port), DIAL_TIMEOUT), None
-        except TimeoutError:
-            raise _error(errno.ETIMEDOUT) from None
+            dialled.set_exception(error)
+            reset_on_close(ours)
+            return
+        self._evidence.connection(outer.target)
+        dialled.set_result(None)
+        Relay(ours, outer.connection, self._inspector(outer), partial(self._cut_off, outer.target)).run()
 
-    def _inspector(self, target: _Target, forwarding: Proxy | None) -> Inspector | None:
+    def _inspector(self, outer: Dialled) -> Inspector | None:
+        _, target, forwarding = outer
+
         def check(host: str) -> None:
             wellformed = is_name(host) or (rules.literal(host) is not None and "%" not in host)
             if not (wellformed and rules.may_ask_for(self._grants, host, target.address, target.port)):
@@ -142,18 +133,13 @@ class Egress:
             return None
         return Inspector(check, public_web=target.port in WEB_PORTS and rules.scope(target.address) is Scope.PUBLIC)
 
-    def _cut_off(self, target: _Target, refusal: Refused) -> None:
+    def _cut_off(self, target: Target, refusal: Refused) -> None:
         if isinstance(refusal, _OtherSite) and is_name(refusal.host):
+            notice = f"Refused a request for {refusal.host} on a connection to {target}"
             grant = rules.flag(refusal.host, target.port)
-            notice = f"Refused a request for {refusal.host} on a connection to {target}. To allow it: {grant}"
-            self._record("refused_connection", _Target(target.address, target.port, refusal.host), grant, notice)
+            self._evidence.refused_connection(replace(target, name=refusal.host), notice, grant)
         else:
-            self._record("refused_connection", target, None, f"Refused {refusal}, on a connection to {target}.")
-
-    def _record(self, kind: str, target: _Target, grant: str | None = None, notice: str | None = None) -> None:
-        self._evidence.record(
-            kind, host=target.host, address=str(target.address), port=target.port, grant=grant, notice=notice
-        )
+            self._evidence.refused_connection(target, f"Refused {refusal}, on a connection to {target}")
 
     def _answer_stream(self, ours: socket.socket) -> None:
         with ours.makefile("rb") as stream:
@@ -165,31 +151,29 @@ class Egress:
         while query := ours.recv(_LONGEST_QUERY):
             ours.send(self._resolver.answer(query))
 
-    def _take_slot(self, undo: ExitStack) -> None:
-        if not self._slots.acquire(blocking=False):
-            notice = f"Refused a connection, because the server already has {MAX_CONNECTIONS} open."
-            self._evidence.record("refused_connection", notice=notice)
-            raise _error(errno.ENOBUFS)
-        undo.callback(self._slots.release)
-
-    def _start(self, undo: ExitStack, ours: socket.socket, serve: Callable[[], None]) -> None:
-        """Hand the slot and our end over to a thread."""
+    def _serve(
+        self, make_pair: Callable[[], tuple[socket.socket, socket.socket]], serve: Callable[[socket.socket], None]
+    ) -> socket.socket:
+        """Returns the server's end of a pair whose other end a new thread serves."""
 
         def run() -> None:
             self._open.add(ours)
             try:
                 with ours, suppress(OSError, ValueError):  # the server hung up, or sent no DNS query
-                    serve()
+                    serve(ours)
             finally:
                 self._open.discard(ours)
                 self._slots.release()
 
-        try:
-            threading.Thread(target=run, daemon=True).start()
-        except RuntimeError:
-            raise _error(errno.EAGAIN) from None
-        undo.pop_all()
-
-
-def _error(code: int) -> OSError:
-    return OSError(code, os.strerror(code))
+        if not self._slots.acquire(blocking=False):
+            self._evidence.too_many(MAX_CONNECTIONS)
+            raise failure(errno.ENOBUFS)
+        with ExitStack() as undo:
+            undo.callback(self._slots.release)
+            theirs, ours = map(undo.enter_context, make_pair())
+            try:
+                threading.Thread(target=run, daemon=True).start()
+            except RuntimeError:
+                raise failure(errno.EAGAIN) from None
+            undo.pop_all()
+        return theirs

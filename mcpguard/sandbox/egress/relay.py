@@ -13,7 +13,6 @@ from mcpguard.sandbox.egress.inspection import Inspector, Refused
 
 _CHUNK = 64 * 1024
 _PIPE = 1024 * 1024
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 def tcp_pair(family: int) -> tuple[socket.socket, socket.socket]:
@@ -30,6 +29,10 @@ def tcp_pair(family: int) -> tuple[socket.socket, socket.socket]:
         for end in (theirs, ours):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return theirs.dup(), ours
+
+
+def reset_on_close(end: socket.socket) -> None:
+    end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
 class Relay:
@@ -60,7 +63,7 @@ class Relay:
             inbound.join()
             if self._broken:  # a reset, so that neither side takes a cut stream for a whole one
                 for end in (self._inner, self._outer):
-                    end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+                    reset_on_close(end)
 
     def _carry_in(self) -> None:
         try:

@@ -1,5 +1,6 @@
 """Looks up granted names, and remembers which name led to which address."""
 
+import ctypes
 import itertools
 import re
 import socket
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from ipaddress import IPv4Network
+from pathlib import Path
 from typing import TypeVar
 
 from mcpguard.grants import HostGrant
@@ -45,6 +47,8 @@ class Resolver:
         self._lookups: dict[str, tuple[float, Future[list[Address]]]] = {}
         self._names: dict[Address, dict[str, None]] = {}
         self._stand_ins: dict[str, Address] = {}
+        self._refused: dict[str, None] = {}
+        self._search_domains = _search_domains()
         self._slots = threading.Semaphore(_LOOKUPS_AT_ONCE)
 
     def answer(self, message: bytes) -> bytes:
@@ -52,13 +56,14 @@ class Resolver:
         query = dns.parse(message)
         name, wants_address = query.name, query.type in (dns.A, dns.AAAA)
         if is_name(name) and rules.is_local_name(name):
-            return dns.reply(query, dns.Code.OK, rules.LOOPBACK)
+            return dns.reply(query, dns.Code.OK, self.resolve(name))
         if not (is_name(name) and rules.may_look_up(self._grants, name)):
-            if not name.endswith(".arpa"):  # libraries try reverse lookups unasked, and no grant would open them
-                self._refuse(name)
+            self._refuse(name)
             return dns.reply(query, dns.Code.NO_SUCH_NAME)
+        if query.type in (dns.SRV, dns.TXT):  # how MongoDB's drivers find a cluster
+            return _other_records(query)
         try:
-            return dns.reply(query, dns.Code.OK, self._addresses(name) if wants_address else ())
+            return dns.reply(query, dns.Code.OK, self.resolve(name) if wants_address else ())
         except OSError as error:
             missing = error.errno in (socket.EAI_NONAME, socket.EAI_NODATA)
             return dns.reply(query, dns.Code.NO_SUCH_NAME if missing else dns.Code.SERVER_FAILURE)
@@ -77,12 +82,16 @@ class Resolver:
             with suppress(OSError):
                 self._note(name, lookup.result(max(0, deadline - time.monotonic())))
 
-    def _refuse(self, name: str) -> None:
-        grant = rules.flag(name) if is_name(name) else None
-        notice = grant and f"Refused to look up {name}. To allow it: {grant} (add :PORT unless it is 443 or 80)."
-        self._evidence.record("refused_name", host=name, grant=grant, notice=notice)
+    def siblings(self, name: str) -> list[Address]:
+        """All the addresses from the lookup that the server was answered with."""
+        with self._lock:
+            _, lookup = self._lookups.get(name, (0.0, Future()))
+        return lookup.result() if lookup.done() and not lookup.exception() else []
 
-    def _addresses(self, name: str) -> list[Address]:
+    def resolve(self, name: str) -> list[Address]:
+        """For a name that is granted or local. Raises OSError."""
+        if rules.is_local_name(name):
+            return list(rules.LOOPBACK)
         proxied = self._proxies.covers(name)
         try:
             addresses = self._lookup(name).result(_PATIENCE if proxied else None)
@@ -92,6 +101,15 @@ class Resolver:
             addresses = [self._stand_in(name)]
         self._note(name, addresses)
         return addresses
+
+    def _refuse(self, name: str) -> None:
+        # Libraries try reverse lookups unasked, and Go tries the machine's search domains: no grant is missing there.
+        stems = [name.removesuffix(suffix) for suffix in self._search_domains if name.endswith(suffix)]
+        with self._lock:
+            is_retry = any(stem in self._refused or rules.may_look_up(self._grants, stem) for stem in stems)
+            _remember(self._refused, name, None, _REMEMBERED)
+        is_meant = is_name(name) and not name.endswith(("in-addr.arpa", "ip6.arpa")) and not is_retry
+        self._evidence.refused_name(name, rules.flag(name) if is_meant else None)
 
     def _lookup(self, name: str) -> Future[list[Address]]:
         """One lookup serves the A query, the AAAA query and everyone who asks meanwhile."""
@@ -111,7 +129,9 @@ class Resolver:
         asked = name if rules.is_exact(self._grants, name) else f"{name}."
         try:
             found = socket.getaddrinfo(asked.encode(), None, type=socket.SOCK_STREAM)
-            lookup.set_result(list(dict.fromkeys(rules.destination(str(entry[4][0])) for entry in found)))
+            addresses = list(dict.fromkeys(rules.destination(str(entry[4][0])) for entry in found))
+            # The system sorts by its routes. The server cannot see those, and would try IPv6 first.
+            lookup.set_result([each for each in addresses if each.version <= addresses[0].version])
         except OSError as error:
             if error.errno == socket.EAI_AGAIN and not self._proxies.covers(name):
                 with self._lock:
@@ -136,6 +156,22 @@ class Resolver:
                 names = self._names.get(address, {})
                 _remember(names, name, None, _NAMES_PER_ADDRESS)
                 _remember(self._names, address, names, _REMEMBERED)
+
+
+def _search_domains() -> list[str]:
+    try:
+        lines = [line.lower().split() for line in Path("/etc/resolv.conf").read_text(errors="replace").splitlines()]
+    except OSError:
+        return []
+    return [f".{domain.strip('.')}" for line in lines if line[:1] in (["search"], ["domain"]) for domain in line[1:]]
+
+
+def _other_records(query: dns.Query) -> bytes:
+    """The C library asks a question of its own making, so no other byte of the server's query leaves."""
+    response = ctypes.create_string_buffer(0xFFFF)
+    ask = getattr(ctypes.CDLL(None), "res_query", None)  # in another library before glibc 2.34
+    size = ask(query.name.encode(), dns.INTERNET, query.type, response, len(response)) if ask else 0
+    return dns.readdressed(response.raw[:size], query) if size > 0 else dns.reply(query, dns.Code.OK)
 
 
 def _remember(table: dict[_Key, _Value], key: _Key, value: _Value, limit: int) -> None:

@@ -26,11 +26,23 @@ def readable(environ: Mapping[str, str]) -> tuple[str, ...]:
 
 def etc_files(grants: Sequence[HostGrant]) -> dict[str, str]:
     """Files for a mounted /etc. Even with no grants the resolver is asked, so that it can name the missing one."""
+    listed = listed_hosts(grants)
+    hosts = {"127.0.0.1": "localhost", "::1": "localhost"} | listed
     return {
         "resolv.conf": "nameserver 127.0.0.1\nsearch .\noptions use-vc\n",
-        "hosts": "127.0.0.1 localhost\n::1 localhost\n",
-        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+        "hosts": "".join(f"{address} {name}\n" for address, name in hosts.items()),
+        "nsswitch.conf": f"passwd: files\ngroup: files\nhosts: {'dns files' if listed else 'files dns'}\n",
     }
+
+
+def listed_hosts(grants: Sequence[HostGrant]) -> dict[str, str]:
+    """Reserved addresses that stand for the granted names, which are resolved when the server connects to one.
+
+    They are for musl, which asks DNS over UDP only. It reads /etc/hosts first, whatever nsswitch.conf says.
+    """
+    names = [grant.host for grant in grants if not grant.is_wildcard and grant.host != "localhost"]
+    names = [name for name in dict.fromkeys(names) if ":" not in name and not name.replace(".", "").isdigit()]
+    return {f"247.53.{number >> 8}.{number & 255}": name for number, name in enumerate(names, 1)}
 
 
 def _authorities(environ: Mapping[str, str]) -> dict[str, str]:

@@ -11,7 +11,6 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from mcpguard.sandbox.egress.rules import Address
 
-DIAL_TIMEOUT = 30.0
 _LONGEST_REPLY = 16 * 1024
 
 
@@ -43,15 +42,15 @@ class Proxy:
                 return cls(parts.hostname, parts.port or 80, header)
         raise ProxyError(f"{variable} must have the form http://[USER:PASSWORD@]HOST[:PORT]")
 
-    def dial(self) -> socket.socket:
+    def dial(self, timeout: float) -> socket.socket:
         try:
-            return socket.create_connection((self.host, self.port), DIAL_TIMEOUT)
+            return socket.create_connection((self.host, self.port), timeout)
         except (OSError, UnicodeError) as error:
             raise ProxyError(f"the proxy at {authority(self.host, self.port)} cannot be reached ({error})") from None
 
-    def tunnel(self, host: str, port: int) -> socket.socket:
+    def tunnel(self, host: str, port: int, timeout: float) -> socket.socket:
         target = authority(host, port).encode()
-        with self.dial() as connection:
+        with self.dial(timeout) as connection:
             connection.sendall(b"CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n" % (target, target, self.authorization))
             status = b"".join(_read_head(connection).split()[1:2])
             if not (status.isdigit() and status.startswith(b"2")):

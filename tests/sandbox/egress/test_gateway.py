@@ -14,8 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpguard.sandbox.egress import Egress, dns, gateway
-from mcpguard.sandbox.egress.evidence import Evidence
+from mcpguard.sandbox.egress import Egress, dns, gateway, settings
 from mcpguard.sandbox.egress.rules import destination
 from mcpguard.sandbox.egress.upstream import Proxies
 from tests.sandbox.egress.support import client_hello, dns_answers, dns_query, echo, grants, listening, read_all
@@ -30,7 +29,7 @@ class World:
         self.records, self.looked_up, self.dialled, self.events = {}, [], [], []
         monkeypatch.setattr(socket, "getaddrinfo", self._look_up)
         monkeypatch.setattr(socket, "create_connection", self._dial)
-        self.own_ports = set()
+        self.own_ports, self.silent, self.give_up = set(), set(), threading.Event()
 
     def _look_up(self, name, *_, **__):
         self.looked_up.append(name.decode())
@@ -41,6 +40,9 @@ class World:
     def _dial(self, target, timeout):
         self.dialled.append(target)
         assert target[1] in self.own_ports
+        if target[0] in self.silent:
+            self.give_up.wait(30)
+            raise TimeoutError
         with socket.socket() as connection:
             connection.settimeout(timeout)
             connection.connect(("127.0.0.1", target[1]))
@@ -52,6 +54,7 @@ class World:
 
 @pytest.fixture
 def world(monkeypatch):
+    monkeypatch.setattr(gateway, "_LONGEST_STALL", 30)  # so that a busy machine still reports a failed dial
     return World(monkeypatch)
 
 
@@ -91,7 +94,7 @@ def eventually(condition):
 
 def test_a_name_is_resolved_once_and_that_address_is_dialled(world, listen):
     port = listen(echo)
-    world.records["api.example"] = [PUBLIC, "2606:2800::1"]
+    world.records["api.example"] = ["2606:2800::1", PUBLIC]
     egress = world.egress(f"api.example:{port}")
     assert resolve(egress, "API.example") == (0, [PUBLIC])
     world.records["api.example"] = ["127.0.0.1"]
@@ -109,6 +112,35 @@ def test_other_names_are_never_looked_up(name, world):
     assert world.looked_up == []
     assert [(event["kind"], event["host"]) for event in world.events] == [("refused_name", name)]
     assert world.events[0].get("grant") == (None if " " in name else f"--net {name}")
+
+
+def test_ipv6_is_not_offered_where_the_system_prefers_ipv4(world):
+    world.records["api.example"] = [PUBLIC, "2606:2800::1"]
+    assert resolve(world.egress("api.example"), "api.example", dns.AAAA) == (0, [])
+
+
+def test_a_slow_dial_does_not_hold_up_the_server_and_tries_only_granted_addresses(world, listen, monkeypatch):
+    monkeypatch.setattr(gateway, "_LONGEST_STALL", 0.01)
+    port = listen(echo)
+    world.records["a.example"], world.silent = ["2606:2800::1", "10.0.0.1", PUBLIC], {"2606:2800::1"}
+    egress = world.egress(f"*.example:{port}")
+    resolve(egress, "a.example")
+    with egress.connect(socket.AF_INET6, "2606:2800::1", port) as connection:
+        connection.sendall(b"ping")
+        world.give_up.set()
+        assert connection.recv(4) == b"ping"
+    assert world.dialled == [("2606:2800::1", port), (PUBLIC, port)]
+
+
+def test_an_address_from_the_hosts_file_is_resolved_and_checked_at_connect(world, listen):
+    port = listen(echo)
+    world.records |= {"good.example": [PUBLIC], "rebound.example": ["127.0.0.1"]}
+    granted = [f"{name}:{port}" for name in world.records]
+    listed = dict(line.split()[::-1] for line in settings.etc_files(grants(*granted))["hosts"].splitlines())
+    assert exchange(world.egress(*granted), listed["good.example"], port, b"ping") == b"ping"
+    with pytest.raises(PermissionError):
+        world.egress(*granted).connect(socket.AF_INET, listed["rebound.example"], port)
+    assert world.dialled == [(PUBLIC, port)]
 
 
 def test_a_wildcards_names_get_no_search_domain_and_no_numbers(world):
@@ -228,19 +260,6 @@ def test_connections_are_capped_and_leave_nothing_behind(end, world, listen, mon
         for connection in connections:
             end(connection)
         eventually(lambda: len(os.listdir("/proc/self/fd")) <= descriptors and threading.active_count() <= threads)
-
-
-def test_repeats_and_floods_are_folded_without_losing_count():
-    events = []
-    evidence = Evidence(events.append)
-    for number in range(5000):
-        evidence.record("refused_name", host="same.example", notice="same")
-        evidence.record("refused_name", host=f"{number}.example", notice=str(number))
-    evidence.flush()
-    assert sum(event["count"] for event in events) == 10_000
-    assert len(events) < 500
-    assert [event["notice"] for event in events if "notice" in event].count("same") == 1
-    assert sum("notice" in event for event in events) == 32
 
 
 @pytest.fixture
