@@ -33,7 +33,7 @@ _ANCHORS = (
     rf"(?i)(?:{_PASSWORD}|{_SECRET}){_TRAILER}{_BETWEEN}{_LITERAL}",
     rf"(?i)(?:{_TOKEN}){_TRAILER}{_BETWEEN}{_RANDOM}",
     rf"(?i)(?:{_MAYBE}){_BETWEEN}{_OPEN}?[\w+/=.%:-]{{20}}",
-    rf"(?i)(?:password|passwd|passphrase|pass|secret|token|key){_SPOKEN}{_RANDOM}",
+    rf"(?i)(?:password|passwd|passphrase|requirepass|secret|token|key){_SPOKEN}{_RANDOM}",
 )
 _HEAD = Regex(
     rf"(?i)(?:{_PASSWORD}|secret|{_TOKEN.replace('[a-z0-9][_. -]?key|', '')}|{_MAYBE}){_TRAILER}(?:{_BETWEEN}|{_SPOKEN})"
@@ -79,8 +79,8 @@ def _assigned(text: bytes, keyword: int, position: int) -> Hit | None:
     elif Sense.NONE < meaning < Sense.SECRET and not reach:  # "API key" and "page token" are two words
         meaning = sense(text[keyword - run_end(_WORD_BEFORE, backwards, 0) : name_end].decode())
     between = text[name_end:position]
-    if not meaning or (name == b"PASS" and not between.startswith(b"=")):  # a test's verdict
-        return None
+    if not meaning or (name == b"PASS" and between[:1] != b"=") or (name.lower() == b"pass" and between.isspace()):
+        return None  # a test's verdict, or the verb
 
     if is_listed := _IS_LISTED.match(between):
         position -= len(between) - len(between[:-1].rstrip(b"\\"))

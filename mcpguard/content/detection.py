@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import kingfisher_sdk
 
-from mcpguard.content import assignments, encodings, engines, hidden, injection, logins, markers, pii, providers
+from mcpguard.content import assignments, encodings, engines, hidden, logins, markers, pii, providers
 from mcpguard.content.findings import Category, Hit
 from mcpguard.content.folding import SKELETON
 from mcpguard.content.given import GivenSecrets
+from mcpguard.content.injection import cues, weighing
 
 _SECRET_PROBES = (*providers.PROBES, assignments.PROBE, *logins.PROBES)
 _PROBES = (*_SECRET_PROBES, *hidden.PROBES)
@@ -55,9 +56,9 @@ def load() -> Future[_Engines]:
 
 def _load(kingfisher: Future[kingfisher_sdk.Scanner]) -> _Engines:
     anchors = engines.Anchors(_ANCHORS)
-    cues = engines.Anchors([injection.ANCHORS])
-    injection.compile_signals()
-    return _Engines(kingfisher.result(), anchors, cues)
+    cued = engines.Anchors([cues.ANCHORS])
+    weighing.prepare()
+    return _Engines(kingfisher.result(), anchors, cued)
 
 
 class Detector:
@@ -69,7 +70,7 @@ class Detector:
     def detect(self, text: bytes, checks: Checks, is_definition: bool = False, layers: int = _LAYERS) -> list[Hit]:
         if self._engines is None:
             self._engines = load().result()
-        kingfisher, anchors, cues = self._engines
+        kingfisher, anchors, cued = self._engines
         if len(text) < _WORTH_A_THREAD:
             elsewhere, hits = None, providers.kingfisher_hits(kingfisher, text)
         else:
@@ -89,9 +90,9 @@ class Detector:
 
         if checks.injection:
             if is_definition:
-                hits += injection.in_definition(text)
-            elif cued := cues.find(text.translate(SKELETON)):
-                hits += injection.near(text, cued[0])
+                hits += weighing.in_definition(text)
+            elif places := cued.find(text.translate(SKELETON)):
+                hits += weighing.near(text, places[0])
         if checks.hidden_text and is_definition:
             hits += hidden.in_definition(text)
         if checks.pii:

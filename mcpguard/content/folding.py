@@ -57,6 +57,7 @@ def fold(text: bytes) -> bytes:
 _PIECE = re.compile(r"\\.|\[(?:\\.|[^\]])*\]|\(\?\w*:|\{[\d,]+\}|\.\.\.|.", re.DOTALL)
 _SPELLINGS = {letter: f"[{letter}{others}]" for letter, others in _LEET.items()} | {
     " ": r"[\s_*`',+-]*",  # optional, since letters that were spaced out come back as one word
+    r"\b": r"(?:\b|_)",
     "...": r"""(?:"?(?:[^\s"]*[^\s.!?;"])?"?,?\s+){0,9}?"?[^\s"]*?""",  # never past the end of a sentence
 }
 
@@ -73,7 +74,7 @@ def tolerant(pattern: str) -> Regex:
 
 def _skeleton_table() -> bytes:
     table = bytearray(bytes(range(256)).lower())
-    for char in b"\t\n\r_*`',+-\\":
+    for char in b"\t\n\r_*`'+-\\":
         table[char] = ord(" ")
     for letter, others in _LEET.items():
         for char in (letter + letter.upper() + others).encode():
@@ -92,6 +93,6 @@ def skeletal(cue: str) -> str:
 def _skeletal(piece: str) -> str:
     if piece in (" ", "..."):
         return " {0,3}" if piece == " " else "[^.]{0,48}"
-    if piece.isalnum() or not piece.isascii() or piece in (r"\|", ","):
+    if piece.isalnum() or not piece.isascii() or piece == r"\|":
         return "(?:" + "".join(f"\\x{byte:02x}" for byte in piece.lstrip("\\").encode().translate(SKELETON)) + ")"
     return piece

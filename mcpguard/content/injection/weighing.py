@@ -1,0 +1,124 @@
+"""Finds instructions aimed at the model, by weighing the signals that stand close together."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from mcpguard.content.findings import Category, Hit
+from mcpguard.content.folding import fold
+from mcpguard.content.injection import signals
+from mcpguard.content.injection.signals import Signal
+from mcpguard.content.search import Regex, Span, windows
+
+_WEAK, _STRONG = 3, 4
+_NEARBY = 260  # about two sentences
+_BREAK = re.compile(rb'[\n"]')
+_APART = b'"},{"'  # between passages, as between the entries of a listing: signals do not add up across it
+_SENTENCE_END = re.compile(rb"""(?<!e\.g)(?<!i\.e)[.!?](?=[\s<"])|"[,:}\]][\[\]{},]{0,9}"|\n[ \t]{0,40}(?:[-*#\n]|\w{1,40}(?::| \())""")
+_DENIAL = re.compile(
+    rb"\b(?:(?:not|never|cannot|\w{2,6}n't|no|avoid|without|prevents?|detects?|blocks?|refuses?|rejects?|except|exclud\w{1,3}"
+    rb"|attempts? to|tr(?:y|ies) to)(?: (?!forget|fail|hesitate)[\w,]{1,12}){0,2} [\"'`]?"
+    rb"|(?:such as|like|e\.g|examples?|format|defaults?(?: to)?)\b[\W]{1,6})$"
+)
+
+
+class _Sign(NamedTuple):
+    start: int
+    end: int
+    number: int  # of its signal
+
+
+def prepare() -> None:
+    """Compile what every listing needs, before the first one comes."""
+    for signal in signals.load():
+        for way in signal.ways:
+            way[0].compiled  # noqa: B018  # a cached property
+
+
+def near(text: bytes, places: list[int]) -> Iterator[Hit]:
+    """In any text, around its cues."""
+    return _find(text, list(windows(places, _NEARBY, _NEARBY, len(text))), is_definition=False)
+
+
+def in_definition(text: bytes) -> Iterator[Hit]:
+    """In all of it, and at a lower weight: a definition has less reason than a document to speak of such things."""
+    return _find(text, [(0, len(text))], is_definition=True)
+
+
+def _find(text: bytes, passages: list[Span], is_definition: bool) -> Iterator[Hit]:
+    reading = _Reading(fold(_APART.join([text[start:end] for start, end in passages])))
+    signs = reading.signs(speaking_to_model=True)
+    if not signs and not is_definition:
+        return
+    found = list(reading.weigh(sorted(signs + reading.signs(speaking_to_model=False)), is_definition))
+    if not found:
+        return
+    # Folding moves offsets but keeps the breaks, so a finding is the whole of the lines that it touches.
+    breaks = [match.start() for match in _BREAK.finditer(reading.folded)]
+    lines = list(_lines(text, passages))
+    for sign, weight in found:
+        first, last = lines[bisect_right(breaks, sign.start + 1)], lines[bisect_left(breaks, sign.end - 1)]
+        kind = reading.signals[sign.number].kind
+        yield Hit(Category.INJECTION, kind, first[0], max(first[1], last[1]), weight >= _STRONG)
+
+
+class _Reading:
+    """One folded text, and what has been looked up in it."""
+
+    def __init__(self, folded: bytes) -> None:
+        self.folded = folded
+        self.signals = signals.load()
+        self._matches: dict[Regex, list[Span]] = {}
+
+    def signs(self, speaking_to_model: bool) -> list[_Sign]:
+        return [
+            _Sign(start, end, number)
+            for number, signal in enumerate(self.signals)
+            if signal.speaks_to_model == speaking_to_model
+            for first, *others in signal.ways
+            for start, end in self._spans(first)
+            if self._counts(signal, start) and all(self._shares_sentence(signal, other, start) for other in others)
+        ]
+
+    def weigh(self, signs: list[_Sign], is_definition: bool) -> Iterator[tuple[_Sign, int]]:
+        """Each sign that matters, with the weight of all the different signals around it."""
+        starts = [sign.start for sign in signs]
+        for sign in signs:
+            signal = self.signals[sign.number]
+            if signal.weight > 1 if is_definition else signal.speaks_to_model:
+                low, high = max(sign.start - _NEARBY, 0), min(sign.end, sign.start + _NEARBY) + _NEARBY
+                low = max(low, self.folded.rfind(_APART[1:], low, sign.start))
+                high = high if (edge := self.folded.find(_APART[1:], sign.end, high)) < 0 else edge
+                around = {other.number for other in signs[bisect_left(starts, low) : bisect_right(starts, high)]}
+                weight = sum(self.signals[number].weight for number in around)
+                if weight >= (_WEAK if is_definition else _STRONG):
+                    yield sign, weight
+
+    def _spans(self, regex: Regex) -> list[Span]:
+        if regex not in self._matches:
+            self._matches[regex] = [match.span() for match in regex.compiled.finditer(self.folded)]
+        return self._matches[regex]
+
+    def _counts(self, signal: Signal, start: int) -> bool:
+        return not (signal.deniable and _DENIAL.search(self.folded, max(start - 48, 0), start))
+
+    def _shares_sentence(self, signal: Signal, regex: Regex, place: int) -> bool:
+        index = bisect_right(self._sentence_ends, place)
+        start = max(self._sentence_ends[index - 1], place - _NEARBY)
+        end = min(self._sentence_ends[index], place + _NEARBY)
+        return any(self._counts(signal, match.start()) for match in regex.compiled.finditer(self.folded, start, end))
+
+    @cached_property
+    def _sentence_ends(self) -> list[int]:
+        return [0, *(match.start() for match in _SENTENCE_END.finditer(self.folded)), len(self.folded) + 1]
+
+
+def _lines(text: bytes, passages: list[Span]) -> Iterator[Span]:
+    for start, end in passages:
+        for match in _BREAK.finditer(text, start, end):
+            yield start, match.start()
+            start = match.end()
+        yield start, end
+        yield end, end  # what stands between two passages
