@@ -1,0 +1,170 @@
+"""The ASGI application: Streamable HTTP at /mcp, in both eras, and /health."""
+
+from functools import lru_cache
+
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+
+from mcpguard.notices import tell_user
+from mcpguard.protocol import batches, revisions
+from mcpguard.protocol.messages import Code, Remains, classify, member
+from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
+from mcpguard.transport.http.access import Access
+from mcpguard.transport.http.events import EVENT_STREAM
+from mcpguard.transport.http.replies import Receive, Refused, Scope, Send, respond
+from mcpguard.transport.http.sessions import Sessions
+
+_SESSION = "mcp-session-id"
+_VERSION = "mcp-protocol-version"
+
+
+class App:
+    def __init__(self, sessions: Sessions, access: Access) -> None:
+        self._sessions = sessions
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._route(scope["method"], scope["path"], _headers(scope), receive, send)
+        except Refused as refused:
+            await refused.write(send)
+        except Exception as error:  # uvicorn answers 500, but would print text that could quote an unchecked message
+            tell_user(f"an HTTP request failed with {type(error).__name__}")
+
+    async def _route(self, method: str, path: str, headers: dict[str, str], receive: Receive, send: Send) -> None:
+        self._access.check_site(headers)
+        if path == "/health" and method in ("GET", "HEAD"):
+            state = {"status": "ok", "sessions": len(self._sessions), "failed_servers": self._sessions.failures}
+            await respond(send, 200, encode(state))
+            return
+        if path not in ("/mcp", "/mcp/"):
+            raise Refused(404, "The endpoint is /mcp.")
+        self._access.check_token(headers)
+        if method == "POST":
+            await self._post(headers, receive, send)
+        elif method not in ("GET", "DELETE") or _SESSION not in headers or _names_modern(headers):
+            raise Refused(405, "Use POST. Only a session has GET and DELETE.", headers=[(b"allow", b"POST")])
+        elif method == "GET":
+            await self._listen(headers[_SESSION], receive, send)
+        else:
+            self._sessions.find(headers[_SESSION])
+            self._sessions.end(headers[_SESSION])
+            await respond(send, 200)
+
+    async def _post(self, headers: dict[str, str], receive: Receive, send: Send) -> None:
+        _check_media_types(headers.get("content-type", ""), headers.get("accept", "*/*"))
+        message, wire = _parse(await _read_body(receive, self._sessions.setup.policy.limits.message_size))
+        try:
+            self._access.check_message(wire)
+            is_modern = revisions.stateless_capabilities(member(message, "params")) is not None
+            if _names_modern(headers) or (is_modern and _SESSION not in headers and not _is_hello(message)):
+                await self._post_modern(message, headers, receive, send)
+            elif _SESSION in headers:
+                await self._post_legacy(headers[_SESSION], message, wire, receive, send)
+            elif _is_hello(message):
+                await self._initialize(message, wire, receive, send)
+            else:
+                raise Refused(400, "Send `initialize` first, and then its Mcp-Session-Id with every message.")
+        except Refused as refused:
+            refused.id = message.get("id") if "method" in member(message) else None
+            raise
+
+    async def _initialize(self, request: Object, wire: bytes, receive: Receive, send: Send) -> None:
+        id, channel = self._sessions.open()
+        try:
+            async with channel as inbox:
+                reply = channel.post(inbox, wire, [request])
+                assert reply is not None
+                reply.headers = [(_SESSION.encode(), id.encode())]
+                await reply.write(receive, send)
+        finally:
+            if not channel.is_initialized:
+                self._sessions.end(id)
+
+    async def _post_legacy(self, id: str, message: Json, wire: bytes, receive: Receive, send: Send) -> None:
+        channel = self._sessions.find(id)
+        async with channel as inbox:
+            reply = channel.post(inbox, wire, message if type(message) is list else [message])
+            await (reply.write(receive, send) if reply else respond(send, 202))
+
+    async def _listen(self, id: str, receive: Receive, send: Send) -> None:
+        channel = self._sessions.find(id)
+        async with channel as inbox:
+            await receive()  # the empty body
+            await channel.listen(inbox.limit).write(receive, send)
+
+    async def _post_modern(self, request: Json, headers: dict[str, str], receive: Receive, send: Send) -> None:
+        if "method" not in member(request):
+            raise Refused(400, "In this revision, the body must be one request or notification.")
+        if "id" not in request:
+            # The revision has none for a server, and a cancellation could name another client's request.
+            await respond(send, 202)
+            return
+        if fault := self._sessions.mirror.fault(request, headers):
+            raise Refused(400, fault)
+        if _is_hello(request):  # it would lock the shared server into the other era
+            raise Refused(404, "This revision has no `initialize`.", code=Code.METHOD_NOT_FOUND)
+        channel = self._sessions.shared()
+        async with channel as inbox:
+            id, reply = channel.post(inbox, request)
+            try:
+                await reply.write(receive, send)
+            finally:
+                channel.withdraw(inbox, id)
+
+
+def _headers(scope: Scope) -> dict[str, str]:
+    """A repeated header is joined, as HTTP says, and then matches nothing that we expect."""
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
+
+
+def _names_modern(headers: dict[str, str]) -> bool:
+    return _VERSION in headers and headers[_VERSION] not in HANDSHAKE_PROTOCOL_VERSIONS
+
+
+def _is_hello(message: Json) -> bool:
+    return member(message).get("method") == "initialize" and "id" in message
+
+
+@lru_cache(maxsize=16)
+def _check_media_types(content_type: str, accept: str) -> None:
+    # A page can post any other type across sites without asking first.
+    if content_type.partition(";")[0].strip().lower() != "application/json":
+        raise Refused(415, "Send Content-Type: application/json.")
+    accepted = {item.partition(";")[0].strip() for item in accept.lower().split(",")}
+    for needed in ("application/json", EVENT_STREAM):
+        if accepted.isdisjoint({needed, f"{needed.partition('/')[0]}/*", "*/*"}):
+            raise Refused(406, f"Send Accept: application/json, {EVENT_STREAM}.")
+
+
+async def _read_body(receive: Receive, limit: int) -> bytes:
+    chunks, size = [], 0
+    while True:
+        event = await receive()
+        if event["type"] != "http.request":
+            raise Refused(400, "The body was cut short.")
+        chunks.append(event["body"])
+        size += len(event["body"])
+        if size > limit:
+            raise Refused(413, f"The message is larger than limits.message_size ({limit:,} bytes).", code=Code.REFUSED)
+        if not event["more_body"]:
+            return b"".join(chunks)
+
+
+def _parse(body: bytes) -> tuple[Json, bytes]:
+    code = Code.PARSE_ERROR
+    try:
+        message, wire = parse(body)
+        code = Code.INVALID_REQUEST
+        is_batch = type(message) is list and 0 < len(message) <= batches.MAX_MEMBERS
+        for part in message if is_batch else [message]:
+            classify(part)
+    except Malformed as fault:
+        refused = Refused(400, f"The message was refused: {fault}.", code=code)
+        remains = Remains.of_bytes(body[:1024], body[-1024:])
+        refused.id = None if remains.is_response else remains.id
+        raise refused from None
+    return message, wire

@@ -1,0 +1,124 @@
+"""HTTP responses, written straight to ASGI."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from typing import Any
+
+from mcpguard.protocol.messages import Code, RequestId
+from mcpguard.protocol.wire import Object, encode
+from mcpguard.transport.http.events import EVENT_STREAM, KEEP_ALIVE, event
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Scope]]
+Send = Callable[[Scope], Awaitable[None]]
+Headers = Sequence[tuple[bytes, bytes]]
+
+# Proxies and clients give up on a connection that is silent for 30 s or more.
+_KEEP_ALIVE_INTERVAL = 15
+_STREAM_HEADERS = [
+    (b"content-type", EVENT_STREAM.encode()),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class Refused(Exception):
+    """A request that ends at the HTTP layer, with a JSON-RPC error as its body."""
+
+    def __init__(
+        self, status: int, reason: str | Object, *, code: Code = Code.INVALID_REQUEST, headers: Headers = ()
+    ) -> None:
+        self.status = status
+        self.error = {"code": code.value, "message": f"mcpguard: {reason}"} if isinstance(reason, str) else reason
+        self.headers = headers
+        self.id: RequestId | None = None
+
+    async def write(self, send: Send) -> None:
+        await respond(send, self.status, encode({"jsonrpc": "2.0", "id": self.id, "error": self.error}), self.headers)
+
+
+async def respond(send: Send, status: int, json: bytes = b"", headers: Headers = ()) -> None:
+    typed = [(b"content-type", b"application/json")] if json else []
+    fields = [*typed, (b"content-length", b"%d" % len(json)), *headers]
+    await send({"type": "http.response.start", "status": status, "headers": fields})
+    await send({"type": "http.response.body", "body": json})
+
+
+class Reply:
+    """What is on its way to one HTTP request: plain JSON if that is one prompt answer, and otherwise a stream."""
+
+    def __init__(self, limit: int, *, due: int = 1, streams: bool = False) -> None:
+        """`due` counts the answers that complete it."""
+        self._limit = limit
+        self._due = due
+        self._may_be_plain = not streams
+        self._lines: deque[bytes] = deque()
+        self._backlog = 0
+        self._changed = asyncio.Event()
+        self.is_open = True
+        """Whether it still takes messages."""
+        self.status = 200
+        self.headers: Headers = ()
+
+    def add(self, line: bytes) -> None:
+        self._may_be_plain = False
+        self._put(line)
+
+    def answer(self, line: bytes | None) -> None:
+        """None for a request that was cancelled."""
+        if line:
+            self._put(line)
+        self._due -= 1
+        if not self._due:
+            self.close()
+
+    def close(self) -> None:
+        self.is_open = False
+        self._changed.set()
+
+    def _put(self, line: bytes) -> None:
+        if not self.is_open:
+            return
+        if self._backlog > self._limit:  # a client that has stopped reading must not hold up the others
+            self._lines.clear()
+            self.close()
+            return
+        self._lines.append(line)
+        self._backlog += len(line)
+        self._changed.set()
+
+    async def write(self, receive: Receive, send: Send) -> None:
+        """Returns when all is written or the client has gone."""
+        disconnect = asyncio.ensure_future(receive())
+        disconnect.add_done_callback(lambda _: self.close())
+        try:
+            if self._may_be_plain and self.is_open:
+                await self._wait()
+            if self._may_be_plain and self._lines:
+                await respond(send, self.status, self._lines.pop(), self.headers)
+            else:
+                await self._stream(send)
+        finally:
+            disconnect.cancel()
+            self.close()
+
+    async def _stream(self, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": [*_STREAM_HEADERS, *self.headers]})
+        while True:
+            body = b"".join(map(event, self._lines)) or KEEP_ALIVE
+            self._lines.clear()
+            self._backlog = 0
+            self._changed.clear()
+            is_last = not self.is_open
+            await send({"type": "http.response.body", "body": body, "more_body": not is_last})
+            if is_last:
+                return
+            await self._wait()
+
+    async def _wait(self) -> None:
+        timer = asyncio.get_running_loop().call_later(_KEEP_ALIVE_INTERVAL, self._changed.set)
+        try:
+            await self._changed.wait()
+        finally:
+            timer.cancel()

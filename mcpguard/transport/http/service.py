@@ -1,0 +1,77 @@
+"""`serve`: uvicorn in front of the sessions, until a signal ends both."""
+
+import contextlib
+import gc
+import signal
+import socket
+from collections.abc import Iterator
+
+import anyio
+import uvicorn
+
+from mcpguard.errors import GuardError
+from mcpguard.startup import Setup
+from mcpguard.transport.http.access import Access
+from mcpguard.transport.http.app import App
+from mcpguard.transport.http.sessions import Sessions
+
+# Longer than clients keep an idle connection, so that none sends a call into one that we are closing.
+_KEEP_ALIVE = 120
+_TIME_TO_FINISH = 3
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise GuardError(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
+    # Connections inherit it. A response's head and body are two writes, and the second would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve(setup: Setup, access: Access, listener: socket.socket, *, max_sessions: int, idle_timeout: float) -> None:
+    async def main() -> None:
+        async with anyio.create_task_group() as tasks:
+            sessions = Sessions(setup, access, tasks, most=max_sessions, idle_timeout=idle_timeout)
+            with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+                server = _Server(App(sessions, access))
+                tasks.start_soon(server.serve, [listener])
+                await anext(signals)
+                sessions.close()
+                server.told_to_stop.set()
+
+    # What is loaded by now lives to the end. A large message should not make the collector walk it.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    anyio.run(main)
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, app: App) -> None:
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="critical",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_graceful_shutdown=_TIME_TO_FINISH,
+        )
+        super().__init__(config)
+        self.told_to_stop = anyio.Event()
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are ours: the sessions must answer their calls before the connections close."""
+        yield
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second."""
+        await self.told_to_stop.wait()
