@@ -36,9 +36,10 @@ _DECISIONS = {
     "drop": Concern(Level.NOTICE, "Dropped by the guard"),
     "ask": Concern(Level.NOTICE, "Held for consent"),
 }
+_NOT_GRANTED = Concern(Level.ALERT, "Tried to reach a host that was not granted")
 _SANDBOX = {
-    "refused_name": Concern(Level.ALERT, "Tried to reach a host that was not granted"),
-    "refused_connection": Concern(Level.ALERT, "Tried to reach a host that was not granted"),
+    "refused_name": _NOT_GRANTED,
+    "refused_connection": Concern(Level.WARNING, "A connection was refused"),
     "refused_syscall": Concern(Level.WARNING, "The sandbox refused a system call"),
     "refused_path": Concern(Level.WARNING, "The sandbox refused a path"),
     "protection": Concern(Level.WARNING, "A protected file changed"),
@@ -56,6 +57,9 @@ def concerns(record: Record) -> set[Concern]:
         case "message":
             found = {finding_concern(record, finding) for finding in record.findings}
             found.add(_DECISIONS.get(record.decision or ""))
+            found.add(Concern(Level.NOTICE, "An observing policy would have acted") if record.observed else None)
+        case "sandbox" if record.kind == "refused_connection" and record.grant:
+            found = {_NOT_GRANTED}
         case "sandbox":
             found = {_SANDBOX.get(record.kind or "")}
         case "pins":
@@ -108,7 +112,8 @@ def headline(record: Record) -> str:
         case "sandbox":
             times = f"({record.count} times)" if record.count > 1 else None
             what = (record.kind or "").replace("_", " ")
-            return words(what, destination(record), record.syscall, record.access, record.path, times)
+            target = words(destination(record), record.syscall, record.access, record.path, record.detail)
+            return words(what, target or record.notice, times)
         case "consent":
             return words(record.outcome, record.tool or record.method, record.via and f"({record.via})")
         case "pins":
@@ -162,9 +167,12 @@ def gist(record: Record) -> str:
 
 def grounds(record: Record) -> str:
     """The rules and findings behind a verdict."""
+    if record.event != "message":
+        return (record.notice if record.kind == "refused_connection" and destination(record) else None) or ""
     rules = [f"rule {rule}" for rule in record.rules if record.decision != "allow"]
+    rules += [f"rule {rule} would {rule.decision}" for rule in record.observed]
     findings = dict.fromkeys(f"{finding.category}: {finding.kind}" for finding in record.findings)
-    return "; ".join([*rules, *findings]) or (record.event == "message" and record.reason) or ""
+    return "; ".join([*rules, *findings]) or record.reason or ""
 
 
 def destination(record: Record) -> str | None:

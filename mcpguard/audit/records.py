@@ -20,6 +20,8 @@ class Rule(Struct, gc=False):
     id: str
     file: str | None = None
     line: _Count | None = None
+    decision: str | None = None
+    """In `observed`: what the rule would have done."""
 
     def __str__(self) -> str:
         return f"{self.id} ({self.file}:{self.line})" if self.line else self.id
@@ -66,6 +68,7 @@ class Record(Struct, gc=False):
     tool: str | None = None
     decision: str | None = None
     rules: tuple[Rule, ...] = ()
+    observed: tuple[Rule, ...] = ()
     findings: tuple[Finding, ...] = ()
     duration_ms: float | None = None
     reason: str | None = None
@@ -81,6 +84,8 @@ class Record(Struct, gc=False):
     path: str | None = None
     access: str | None = None
     count: _Count = 1
+    detail: str | None = None
+    grant: str | None = None
     notice: str | None = None
     calls: tuple[CallInFlight, ...] = ()
     # the other events

@@ -75,7 +75,7 @@ def _checks(query: Query) -> Iterator[Check]:
         yield lambda _, record: tools.match(record.tool, *[call.tool for call in record.calls])
     if query.rule:
         rules = _Globs(query.rule)
-        yield lambda _, record: record.rules and rules.match(*[rule.id for rule in record.rules])
+        yield lambda _, record: rules.match(*[rule.id for rule in record.rules + record.observed])
     if query.finding:
         kinds = _Globs(query.finding)
         yield lambda _, record: record.findings and any(kinds.match(it.category, it.kind) for it in record.findings)

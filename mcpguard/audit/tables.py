@@ -99,6 +99,7 @@ def _calls(archive: Archive, session: Session) -> Iterator[Row]:
             "tool": request.tool,
             "decision": entry.request.decision,
             "rules": list(dict.fromkeys(rule.id for record in records for rule in record.rules)),
+            "observed": list(dict.fromkeys(rule.id for record in records for rule in record.observed)),
             "consent": next((record.outcome for record in reversed(records) if record.event == "consent"), None),
             "outcome": entry.outcome,
             "response_decision": response and response.decision,
@@ -168,8 +169,8 @@ TABLES = {
     ),
     "calls": Table(
         _columns(
-            _WHERE + "direction method id:JSON tool decision rules:VARCHAR[] consent outcome response_decision "
-            "duration_ms:DOUBLE findings:BIGINT arguments:JSON response:JSON"
+            _WHERE + "direction method id:JSON tool decision rules:VARCHAR[] observed:VARCHAR[] consent outcome "
+            "response_decision duration_ms:DOUBLE findings:BIGINT arguments:JSON response:JSON"
         ),
         _calls,
     ),

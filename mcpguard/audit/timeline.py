@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import msgspec
+
 from mcpguard.audit.records import Record, dig
 from mcpguard.protocol.wire import encode
 
@@ -98,7 +100,7 @@ def entries(records: Iterable[Record]) -> Iterator[Entry]:
     pairing = Pairing()
     queue: deque[Entry] = deque()
     overtaken: dict[Entry, None] = {}
-    for record in records:
+    for record in _with_requests_first(records):
         entry = pairing.add(record)
         if len(entry.records) == 1:
             queue.append(entry)
@@ -111,6 +113,31 @@ def entries(records: Iterable[Record]) -> Iterator[Entry]:
             yield queue.popleft()
     yield from overtaken
     yield from queue
+
+
+def _with_requests_first(records: Iterable[Record]) -> Iterator[Record]:
+    """The guard records consent just before the request that it concerns."""
+    consent = None
+    for record in records:
+        if consent and _precedes_its_request(consent, record):
+            yield from (record, msgspec.structs.replace(consent, id=record.id))
+            consent = None
+            continue
+        if consent:
+            yield consent
+        consent = record if record.event == "consent" else None
+        if not consent:
+            yield record
+    if consent:
+        yield consent
+
+
+def _precedes_its_request(consent: Record, following: Record) -> bool:
+    if following.kind != "request" or (following.method, following.tool) != (consent.method, consent.tool):
+        return False
+    if consent.outcome in ("granted", "refused"):
+        return consent.id != following.id  # a stateless host answers by repeating the call under a new id
+    return consent.outcome in ("asked", "used")
 
 
 def _leniency(record: Record) -> int:

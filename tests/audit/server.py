@@ -8,6 +8,9 @@ received = os.open(os.path.join(sys.argv[1], "received"), os.O_WRONLY | os.O_CRE
 
 for line in sys.stdin:
     request = json.loads(line)
+    if request.get("method") == "initialize":
+        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
     if request.get("method") != "tools/call":
         continue
     os.write(received, b"%d\n" % request["id"])

@@ -48,8 +48,8 @@ def shown_lines(*arguments):
 
 def test_show_pairs_concurrent_calls_with_their_consent_sandbox_events_and_answers():
     session = Recorder()
+    session.event("consent", consent="c1", id=1, method="tools/call", tool="write", outcome="asked")
     held = session.request("write", decision="ask")
-    session.event("consent", consent="c1", id=held, method="tools/call", tool="write", outcome="asked")
     other = session.request("fetch")
     session.event("sandbox", kind="refused_name", host="drop.example", calls=[{"id": other}])
     session.event("consent", consent="c1", id=held, method="tools/call", tool="write", outcome="granted")
@@ -58,7 +58,7 @@ def test_show_pairs_concurrent_calls_with_their_consent_sandbox_events_and_answe
     session.result(held, "write")
     session.request("hangs")
     session.close()
-    assert shown_lines() == "1 2 (3) (6) (7) (9) 4 (5) (8) 10 11"
+    assert shown_lines() == "1 3 (2) (6) (7) (9) 4 (5) (8) 10 11"
     assert "hangs {} (no answer)" in log("show").out
     assert log("list", "--json").json[0]["calls"] == 3
 

@@ -2,6 +2,8 @@
 
 import base64
 import contextlib
+import itertools
+import json
 import os
 import random
 import shutil
@@ -142,6 +144,53 @@ def test_metadata_mode_keeps_no_word_of_a_real_session(me):
         run = me.mcpguard(*guarded(me.folder / "work", "--log-dir", content, "-p", "policy.yaml"), input=requests)
         assert "payroll" in run.stdout
         assert (b"payroll" in next((me.folder / content).iterdir()).read_bytes()) == (content == "redacted")
+
+
+@pytest.mark.parametrize("stateless", [False, True])
+def test_consent_and_observing_rules_are_paired_with_their_calls(me, monkeypatch, stateless):
+    (me.folder / "work").mkdir()
+    (me.folder / "ask.yaml").write_text("version: 1\nask: [{tool: echo}]\n")
+    (me.folder / "trial.yaml").write_text("version: 1\nmode: observe\ndeny: [{id: trial, tool: echo}]\n")
+    command = [MCPGUARD, *guarded(me.folder / "work", "-p", "ask.yaml", "-p", "trial.yaml")]
+    ids, capabilities = itertools.count(), {"elicitation": {}}
+    with subprocess.Popen(
+        command, env=me.env, cwd=me.folder, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as guard:
+
+        def send(**message):
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=guard.stdin, flush=True)
+            return json.loads(guard.stdout.readline())
+
+        params = {"name": "echo", "arguments": {}}
+        if stateless:
+            prefix = "io.modelcontextprotocol/"
+            params["_meta"] = {f"{prefix}protocolVersion": "2026-07-28", f"{prefix}clientCapabilities": capabilities}
+        else:
+            send(
+                id=next(ids),
+                method="initialize",
+                params={"protocolVersion": "2025-06-18", "capabilities": capabilities},
+            )
+        for action in ("accept", "decline"):
+            prompt = send(id=next(ids), method="tools/call", params=params)
+            if stateless:
+                answers = {key: {"action": action} for key in prompt["result"]["inputRequests"]}
+                retry = {"requestState": prompt["result"]["requestState"], "inputResponses": answers}
+                send(id=next(ids), method="tools/call", params=params | retry)
+            else:
+                send(id=prompt["id"], result={"action": action})
+
+    monkeypatch.setenv("HOME", str(me.home))
+    rows = log("sql", "--json", "SELECT decision, consent, outcome, observed FROM calls WHERE tool = 'echo'").json
+    asked = [("ask", "asked", "guard", ["trial"])] if stateless else []
+    assert [tuple(row.values()) for row in rows][: 3 if stateless else 1] == [
+        *asked,
+        ("allow", "granted", "result", ["trial"]),
+        *asked,
+    ]
+    assert (rows[-1]["decision"], rows[-1]["consent"], len(rows)) == ("deny", "refused", 4 if stateless else 2)
+    assert log("list", "--json").json[0]["calls"] == len(rows)
+    assert "rule trial (" in log("search", "--rule", "trial").out
 
 
 def planted_secrets(chance):
