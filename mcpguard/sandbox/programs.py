@@ -13,8 +13,9 @@ from mcpguard.sandbox.packages import habits, lines, unconfinable, uv_run
 from mcpguard.sandbox.packages.request import Launch
 from mcpguard.sandbox.packages.starting import installed_line
 from mcpguard.sandbox.packages.store import Store
+from mcpguard.sandbox.paths import is_under
 from mcpguard.sandbox.program import Program
-from mcpguard.sandbox.runtime_files import Needs, is_under
+from mcpguard.sandbox.runtime_files import Needs
 from mcpguard.sandbox.runtime_lines import Line, entry, is_interpreter, shell_commands, shell_script, unwrap
 from mcpguard.sandbox.runtime_shims import locate, on_path
 
@@ -55,6 +56,11 @@ def prepare(identity: Identity, grants: Grants, *, confined: bool, report: Calla
             needs.add_to_path(folder)
     argv = runtime.resolve(needs, line)
     habits.accommodate(needs, Store(identity.key), confined=confined)
+    # What the line sets, or the program needs, outranks what a grant passes on.
+    if outranking := [f"{name}={needs.env[name]}" for name in (*grants.env, *grants.settings) if name in needs.env]:
+        argv = ["/usr/bin/env", *outranking, *argv]
+    if not confined:
+        needs.env["PATH"] = os.pathsep.join([*needs.path, *os.get_exec_path()])
     if line.cwd != typed.cwd:
         argv = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', line.cwd, *argv]
     return Program(

@@ -8,7 +8,8 @@ import re
 
 from mcpguard.errors import GuardError
 from mcpguard.sandbox import runtime_node, runtime_python
-from mcpguard.sandbox.runtime_files import Needs, follow, head, is_under, names_in, refusal
+from mcpguard.sandbox.paths import is_under
+from mcpguard.sandbox.runtime_files import Needs, follow, head, names_in, refusal
 from mcpguard.sandbox.runtime_lines import (
     NODE_SUFFIXES,
     SCRIPT_SUFFIXES,

@@ -9,48 +9,29 @@ import hashlib
 import json
 import os
 import stat
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mcpguard import folders
 from mcpguard.errors import GuardError
 from mcpguard.grants import Grants
+from mcpguard.sandbox.paths import is_under, trace
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64")
 _SHARED_IN_HOME = frozenset(
     {".local", ".local/bin", ".local/lib", ".local/share", ".local/state", ".config", ".cache"}
     | {"bin", "lib", "src", "Desktop", "Documents", "Downloads"}
 )
-_MAX_LINKS = 40  # as in the kernel
 _MAX_TEXT = 1 << 20  # a larger source file is a bundle, which imports nothing beside it
-
-
-def is_under(path: str, roots: Iterable[str]) -> bool:
-    return any(path == root or path.startswith(root.rstrip("/") + "/") for root in roots)
-
-
-def ancestors(path: str) -> list[str]:
-    """`path` and each folder above it, nearest first."""
-    parent = os.path.dirname(path)
-    return [path] if parent == path else [path, *ancestors(parent)]
 
 
 def follow(path: str) -> tuple[str, list[str]]:
     """The real path, and where each symlink on the way to it lies."""
-    real, pending = "/", path.split("/")[::-1]
-    links: list[str] = []
-    while pending:
-        step = os.path.normpath(os.path.join(real, pending.pop()))
-        if not os.path.islink(step):
-            real = step
-            continue
-        links.append(step)
-        if len(links) > _MAX_LINKS:
-            raise GuardError(f"{path} is a loop of symlinks")
-        target = os.readlink(step)
-        real = "/" if target.startswith("/") else real
-        pending += target.split("/")[::-1]
-    return real, links
+    try:
+        real, links = trace(path)
+    except OSError as error:
+        raise GuardError(f"{path}: {error.strerror}") from None
+    return real, list(links)
 
 
 def head(path: str, size: int = _MAX_TEXT) -> str:

@@ -3,7 +3,8 @@
 import os
 import re
 
-from mcpguard.sandbox.runtime_files import Needs, ancestors, head, is_under, json_object
+from mcpguard.sandbox.paths import is_under, lineage
+from mcpguard.sandbox.runtime_files import Needs, head, json_object
 from mcpguard.sandbox.runtime_lines import NODE_SUFFIXES
 
 _BUILD_FOLDERS = ("dist", "build", "out")
@@ -18,7 +19,7 @@ def outer_modules(path: str) -> str | None:
 
 def package_of(needs: Needs, script: str) -> str | None:
     # A nameless package.json in dist/ only sets the module type.
-    for folder in ancestors(os.path.dirname(script)):
+    for folder in lineage(os.path.dirname(script)):
         if needs.is_shared(folder):
             break
         if os.path.basename(folder) not in _BUILD_FOLDERS and os.path.isfile(f"{folder}/package.json"):
@@ -36,7 +37,7 @@ def add_script(needs: Needs, script: str) -> None:
     if modules := outer_modules(script):
         needs.add(modules)
         return
-    for folder in ancestors(os.path.dirname(script)):
+    for folder in lineage(os.path.dirname(script)):
         needs.add(f"{folder}/node_modules")
     _add_code(needs, script, package)
     if package:
@@ -46,7 +47,7 @@ def add_script(needs: Needs, script: str) -> None:
 def _add_code(needs: Needs, script: str, package: str | None) -> None:
     root = package or os.path.dirname(script)
     # Node reads the nearest manifest for the module type, even in a shared folder.
-    for folder in ancestors(os.path.dirname(script)):
+    for folder in lineage(os.path.dirname(script)):
         if needs.add(f"{folder}/package.json") and is_under(root, [folder]):
             break
     top = os.path.relpath(script, root).partition("/")[0]
@@ -86,7 +87,7 @@ def _add_linked_dependencies(needs: Needs, package: str, seen: set[str]) -> None
     if needs.is_servers(f"{package}/package.json") or not isinstance(dependencies, dict):
         return
     for name in dependencies:
-        link = next(filter(os.path.exists, (f"{folder}/node_modules/{name}" for folder in ancestors(package))), None)
+        link = next(filter(os.path.exists, (f"{folder}/node_modules/{name}" for folder in lineage(package))), None)
         if not link or not os.path.islink(link) or needs.is_servers(link) or not is_linked_package(link):
             continue
         target = os.path.realpath(link)

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote, urlsplit
 
-from mcpguard.sandbox.runtime_files import Needs, head, is_under, json_object, names_in
+from mcpguard.sandbox.paths import is_under
+from mcpguard.sandbox.runtime_files import Needs, head, json_object, names_in
 from mcpguard.sandbox.runtime_lines import is_python
 
 _IMPORT = re.compile(r"^[ \t]*+(?:from[ \t]++([\w.]++)[ \t]++)?import[ \t]++(\([^()]*+|[^\n#;]*+)", re.MULTILINE)

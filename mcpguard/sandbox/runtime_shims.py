@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 
 from mcpguard.errors import GuardError
-from mcpguard.sandbox.runtime_files import ancestors, head, names_in
+from mcpguard.sandbox.paths import lineage
+from mcpguard.sandbox.runtime_files import head, names_in
 from mcpguard.sandbox.runtime_lines import Line
 
 # These three share one layout, which is read here: asking them takes longer than starting most servers.
@@ -53,7 +54,7 @@ def unshim(found: str, line: Line, *, may_ask: bool) -> str:
 
 
 def _selected(manager: str, root: str, line: Line) -> str:
-    files = [*(f"{folder}/{_VERSION_FILES[manager]}" for folder in ancestors(line.cwd)), f"{root}/version"]
+    files = [*(f"{folder}/{_VERSION_FILES[manager]}" for folder in lineage(line.cwd)), f"{root}/version"]
     written = (re.findall(r"^[ \t]*([^#\s]\S*)", head(file, 1024), re.MULTILINE) for file in files)
     chosen = line.environ.get(f"{manager}_VERSION")
     versions = chosen.split(":") if chosen else next(filter(None, written), [])

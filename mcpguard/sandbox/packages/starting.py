@@ -8,7 +8,8 @@ from mcpguard.identity import Identity
 from mcpguard.sandbox.packages import pinning
 from mcpguard.sandbox.packages.request import Launch, Request, is_registry_setting
 from mcpguard.sandbox.packages.store import Install, Origin, Store
-from mcpguard.sandbox.runtime_files import Needs, ancestors
+from mcpguard.sandbox.paths import lineage
+from mcpguard.sandbox.runtime_files import Needs
 from mcpguard.sandbox.runtime_lines import Line
 from mcpguard.sandbox.runtime_node import outer_modules
 from mcpguard.sandbox.runtime_shims import locate, on_path
@@ -59,7 +60,7 @@ def _local_program(launch: Launch) -> str | None:
     name = launch.request.package
     if launch.request.installer != "npm" or launch.request.version or launch.command or "/" in name:
         return None
-    near = (f"{folder}/node_modules/.bin/{name}" for folder in ancestors(launch.line.cwd))
+    near = (f"{folder}/node_modules/.bin/{name}" for folder in lineage(launch.line.cwd))
     installed = (path for path in on_path(launch.line.running([name])) if outer_modules(os.path.realpath(path)))
     return next(filter(os.path.isfile, (*near, *installed)), None)
 

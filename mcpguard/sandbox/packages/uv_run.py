@@ -7,7 +7,8 @@ from dataclasses import replace
 from mcpguard.errors import UsageError
 from mcpguard.sandbox.packages import flags, lines
 from mcpguard.sandbox.packages.request import Launch
-from mcpguard.sandbox.runtime_files import ancestors, head
+from mcpguard.sandbox.paths import lineage
+from mcpguard.sandbox.runtime_files import head
 from mcpguard.sandbox.runtime_lines import Line
 from mcpguard.sandbox.runtime_python import venv_settings
 
@@ -27,7 +28,7 @@ def parse(line: Line) -> Launch | Line | None:
         command = ["python", "-m", *command]
     elif command[0].endswith(".py") or parsed.all("--script"):
         command, inline = ["python", *command], _inline_metadata(line.absolute(command[0]))
-    above = ancestors(line.absolute(parsed.last("--project")))
+    above = lineage(line.absolute(parsed.last("--project")))
     project = next((folder for folder in above if os.path.isfile(f"{folder}/pyproject.toml")), None)
     if inline or parsed.all("--no-project"):
         project = None
