@@ -38,7 +38,7 @@ def sign_command(file: str, key: Path, new_key: bool, output: Path, serial: int 
             f"Keep {key} secret. Copy {public} into {folders.ORGANISATION / distribution.KEYS}/ on each machine."
         )
     facts = {"bundle": str(output), "serial": bundle.serial, "files": list(bundle.files)}
-    report(as_json, facts | {"public_key": public and str(public)}, lines)
+    report(as_json, facts | {"public_key": public and str(public)}, lines, quotes_input=False)
 
 
 def _is_bundle(path: Path) -> bool:
@@ -68,4 +68,9 @@ def pull_command(url: str, keys: tuple[Path, ...], folder: Path, as_json: bool) 
     line = (
         f"Installed serial {bundle.serial} in {folder}." if is_new else f"Serial {bundle.serial} is installed already."
     )
-    report(as_json, {"serial": bundle.serial, "changed": is_new, "bundle": str(folder / BUNDLE)}, [line])
+    report(
+        as_json,
+        {"serial": bundle.serial, "changed": is_new, "bundle": str(folder / BUNDLE)},
+        [line],
+        quotes_input=False,
+    )

@@ -46,7 +46,7 @@ def check_command(file: str, invocation: Invocation, strict: bool, as_json: bool
     lines = ["{file}:{line}: {severity}: rule {rule}: {message}".format_map(row) for row in rows]
     errors = sum(problem.is_error for problem in problems)
     summary = f"{errors} errors, {len(problems) - errors} warnings" if problems else "ok"
-    report(as_json, {"ok": is_ok, "problems": rows}, [*lines, f"{file}: {summary}"])
+    report(as_json, {"ok": is_ok, "problems": rows}, [*lines, f"{file}: {summary}"], quotes_input=bool(problems))
     raise SystemExit(0 if is_ok else 1)
 
 

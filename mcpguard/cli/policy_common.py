@@ -85,12 +85,15 @@ def rule_json(rule: RuleRef) -> dict[str, Json]:
     return {"id": rule.id, "file": rule.file, "line": rule.line}
 
 
-def report(as_json: bool, value: Json, lines: Sequence[str]) -> None:
-    """Policies and calls can hold secrets, and CI keeps what is printed."""
+def report(as_json: bool, value: Json, lines: Sequence[str], *, quotes_input: bool = True) -> None:
+    """Policies and calls can hold secrets, and CI keeps what is printed. The redactor is slow to load, though."""
+    shown = value if as_json else list(lines)
+    if quotes_input:
+        shown = redactor().scrub(shown)
     if as_json:
-        print_json(redactor().scrub(value))
+        print_json(shown)
     else:
-        click.echo("\n".join(map(printable, redactor().scrub(list(lines)))))
+        click.echo("\n".join(map(printable, shown)))
 
 
 @contextlib.contextmanager

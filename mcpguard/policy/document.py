@@ -16,6 +16,7 @@ _SYNTAX_HINTS = {
     "alias": 'Put a value that starts with * in quotes: "*".',
     "escape": "In double quotes a backslash starts an escape. Put a pattern in single quotes.",
     "mapping values": 'Check the indentation, and put a value that holds ": " in quotes.',
+    "nesting": "Flatten it.",
     "flow": "Between { } or [ ], put a value that holds any of , [ ] { } in quotes.",
 }
 

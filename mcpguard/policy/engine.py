@@ -35,11 +35,15 @@ _SAMPLING = "sampling/createMessage"
 _OFF = decision(Effect.DENY, [built_in("methods")], "The method is off unless methods.allow or methods.ask names it.")
 
 
+class CeilingError(UsageError):
+    """The files are sound, and the server is given too much. At a reload this is no broken edit."""
+
+
 class Policy:
     def __init__(
         self, layers: Sequence[Layer], flags: Grants, sources: Sequence[Source], stamps: Mapping[str, Stamp]
     ) -> None:
-        """Raises UsageError if the grants do not fit a ceiling."""
+        """Raises CeilingError if the grants do not fit a ceiling."""
         self.layers = layers
         self._enforcing = enforcing = [layer for layer in layers if not layer.observes]
         self._observing = observing = [layer for layer in layers if layer.observes]
@@ -53,7 +57,7 @@ class Policy:
         self.grants = settings.grants(layers, flags)
         for layer in enforcing:
             if breach := next(layer.breaches(self.grants), None):
-                raise UsageError(breach)
+                raise CeilingError(breach)
 
         self.sources = sources
         self.digest = hashlib.sha256("".join(source.digest for source in sources).encode()).hexdigest()

@@ -53,7 +53,7 @@ class Layer:
             server = " ".join(filter(None, [identity.kind, identity.source.partition("?")[0], identity.version]))
             yield (
                 f"{self.servers.rule.place}: this server ({server}) is not among those that may run\n"
-                "Use a listed server and version, or have this one added to `servers`."
+                "Use a listed server and version, with no launcher options but -y, or have it added to `servers`."
             )
         if not sandboxed and identity.kind != "url" and (rule := self.sandbox_requirement):
             yield f"{rule.place}: --no-sandbox is forbidden by `{rule.id}`\nRun the server in the sandbox."

@@ -36,6 +36,7 @@ _SECONDS = {"": Decimal(1), "ms": Decimal("0.001")} | {
 }
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 _QUOTE_IT = "If it is meant literally, put it in quotes."
+_PATH_HINT = "Start with /, ~/ or ./ (the policy's folder). Variables stay unexpanded."
 
 
 class Fault(ValueError):
@@ -196,8 +197,20 @@ def name_glob(value: object) -> str:
     given = glob(value)
     if _scalar(value).is_plain and (" " in given or ("," in given and "{" not in given)):
         raise _refuse(given, "looks like several names", f"Write a list: [a, b]. {_QUOTE_IT}")
-    if given.startswith(("^", "!")) or given.endswith("$") or "|" in given:
+    if given.startswith(("^", "!")) or given.endswith("$") or "|" in given or "_.*" in given or given == ".*":
         raise _refuse(given, "is not a glob", "Write * for any text, and a list for alternatives.")
+    return given
+
+
+def value_glob(value: object) -> str:
+    if re.match(r"\$\{?\w+\}?/|~\w+/", given := glob(value)):
+        raise _refuse(given, "is not a path here", _PATH_HINT)
+    return given
+
+
+def content_expression(value: object) -> str:
+    if globs.Expressions([given := expression(value)]).found_in(""):
+        raise _refuse(given, "matches everywhere, since it matches no text at all", "Write + instead of *.")
     return given
 
 
@@ -214,9 +227,7 @@ def selector(value: object) -> str:
 def path(value: object) -> str:
     given = "~" if value == "~" else _not_null(value)
     if re.match(r"~[^/]|[A-Za-z]:[\\/]|[a-z]+://|%\w+%", given) or re.search(r"(^|/)\$|^[.~]*\\", given):
-        raise _refuse(
-            given, "is not a path here", "Start with /, ~/ or ./ (the policy's folder). Variables stay unexpanded."
-        )
+        raise _refuse(given, "is not a path here", _PATH_HINT)
     if "*" in given:
         raise _refuse(given, "has a wildcard", "Name the folder itself: all that is in it is covered.")
     if _scalar(value).is_plain and re.search(r"(, ?| (- )?)(~|\.{0,2})/", given):

@@ -35,7 +35,7 @@ ACTION = choice(*Action)
 _TESTS = {
     "equals": (LITERAL, "The value is this one."),
     "one_of": (several(LITERAL), "The value is one of these."),
-    "glob": (several(scalar(scalars.glob)), "The text matches a glob."),
+    "glob": (several(scalar(scalars.value_glob)), "The text matches a glob."),
     "matches": (several(EXPRESSION), "An RE2 expression is found in the text."),
     "full_match": (several(EXPRESSION), "An RE2 expression matches the whole text."),
     "under": (several(PATH), "The path leads into a folder."),
@@ -95,7 +95,7 @@ _RULES = listing(core.definition_reference_schema("rule"))
 _PATTERN = section(
     {
         "id": (scalar(scalars.shaped(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", "ASCII letters, digits, - and _")), "A name."),
-        "matches": (EXPRESSION, "An RE2 expression."),
+        "matches": (scalar(scalars.content_expression), "An RE2 expression."),
         "action": (ACTION, "What happens to a match. The default is redact."),
         "reason": (TEXT, "Told to the model and the user."),
     },

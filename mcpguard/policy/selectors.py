@@ -13,7 +13,7 @@ from mcpguard.policy.spelling import fold
 
 ANY, DEEP = "*", "**"
 _DOT = re.compile(r"(?<!\\)\.")
-_JSON_STARTS = frozenset('[{"-0123456789tfn')
+_JSON_START = re.compile(r'\s*+(?:[\[{"0-9-]|true|false|null)')
 _JSON_LAYERS = 4  # of JSON within strings within JSON
 _SCHEMA_PARTS = 256  # at one level; a hostile schema may refer to itself without end
 
@@ -115,7 +115,7 @@ def _children(value: dict[str, Any] | list[Any]) -> Any:
 
 def _decoded(text: str, layers: int) -> list[Any]:
     """What a server that parses JSON out of strings finds in this one, if anything."""
-    if text.lstrip()[:1] not in _JSON_STARTS:
+    if not _JSON_START.match(text):
         return []
     try:
         value = _DECODER.decode(text)

@@ -4,14 +4,17 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from mcpguard.identity import Identity
 from mcpguard.policy.globs import Names
 from mcpguard.policy.model import RuleRef
-from mcpguard.policy.spelling import climbs, plain_uri
+from mcpguard.policy.spelling import climbs, fold, plain_uri, uri_readings
 from mcpguard.policy.urls import parse_url
+
+_HARMLESS = frozenset({"-y", "--yes", "-q", "--quiet", "--", "exec", "x", "dlx", "tool", "run"})
+_END_OF_NAME = re.compile(r"(?<=.)[@\[=<>~!]")
 
 
 def _matches(globs: Sequence[str], text: str, star: str = ".") -> bool:
@@ -20,6 +23,12 @@ def _matches(globs: Sequence[str], text: str, star: str = ".") -> bool:
 
 def _package(kind: str, name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower() if kind == "pypi" else name
+
+
+def _is_launched_plainly(identity: Identity) -> bool:
+    """With `--with`, `--package` or `--registry` before it, a package's name no longer says what runs."""
+    first = next((word for word in identity.command[1:] if word not in _HARMLESS), identity.source)
+    return _package(identity.kind, _END_OF_NAME.split(first)[0]) == _package(identity.kind, identity.source)
 
 
 @dataclass(frozen=True)
@@ -44,20 +53,27 @@ class ServerPattern:
             if url is None or plain_uri(identity.source) is None:
                 return False
             return _matches([glob.rstrip("/") for glob in self.words], str(url).rstrip("/"))
-        if not _matches([_package(self.kind, glob) for glob in self.words], _package(self.kind, identity.source)):
+        if not self._names_package(identity.source) or not _is_launched_plainly(identity):
             return False
         # Before a package is fetched its version is open, and it is judged again afterwards.
         return not self.versions or identity.version is None or _matches(self.versions, identity.version)
 
     def resembles(self, identity: Identity) -> bool:
         """Also a package installed by hand, and a program behind a wrapper. A server's rules should follow it there."""
-        if identity.kind != "program" or self.kind == "url":
-            return self.matches(identity)
+        is_program = identity.kind == "program"
+        if self.kind == "url":
+            globs = Names([fold(glob) for glob in self.words], guard_host=True)
+            return identity.kind == "url" and any(map(globs.matching, uri_readings(identity.source)))
         if self.kind == "command":
             return self.matches(identity) or (len(self.words) == 1 and _matches(self.words, identity.source, "[^/]"))
-        if self.kind == "npm":
+        if self.kind == "npm" and is_program:
             return _matches([f"**/node_modules/{glob}/**" for glob in self.words], os.path.realpath(identity.source))
-        return self.matches(replace(identity, kind="pypi", source=os.path.basename(identity.source)))
+        if is_program:
+            return self._names_package(os.path.basename(identity.source))
+        return self.kind == identity.kind and self._names_package(identity.source)
+
+    def _names_package(self, name: str) -> bool:
+        return _matches([_package(self.kind, glob) for glob in self.words], _package(self.kind, name))
 
     def _starts(self, command: Sequence[str]) -> bool:
         if len(command) < len(self.words):
