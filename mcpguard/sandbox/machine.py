@@ -69,15 +69,17 @@ def trusted_program(name: str, untrusted: Sequence[str]) -> str | None:
     return None
 
 
-def find_bubblewrap(untrusted: Sequence[str]) -> Bubblewrap:
+def find_bubblewrap(untrusted: Sequence[str], *, afresh: bool = False) -> Bubblewrap:
+    """A success is remembered until the machine restarts or its settings change."""
     if os.environ.get("MCPGUARD_BUBBLEWRAP", "").lower() == "off":
         return Bubblewrap(None, "MCPGUARD_BUBBLEWRAP is off", "unset MCPGUARD_BUBBLEWRAP")
     path = trusted_program("bwrap", untrusted)
     if path is None:
         return Bubblewrap(None, "it is not installed", "install the bubblewrap package (sudo apt install bubblewrap)")
     proof = _proof(path)
-    if not proof.exists():
+    if afresh or not proof.exists():
         if failure := _try_out(path):
+            proof.unlink(missing_ok=True)
             return failure
         proof.touch()
     return Bubblewrap(path)

@@ -67,7 +67,7 @@ def import_path() -> list[str]:
 
 
 def _installation() -> list[str | Path]:
-    libraries = [os.path.dirname(os.__file__), Path(platformdirs.__file__).parent.parent]
+    libraries = [Path(os.__file__).parent, Path(platformdirs.__file__).parent.parent]
     environment = [sys.prefix] if sys.prefix != sys.base_prefix else []
     command = [os.path.abspath(path) for path in sys.argv[:1] if os.path.basename(path) == "mcpguard"]
     shipped = [folders.shipped("policies"), folders.shipped("profiles")]

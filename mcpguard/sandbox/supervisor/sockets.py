@@ -1,6 +1,5 @@
 """Which sockets the server may make, and where they may lead. We make every connection ourselves."""
 
-import contextlib
 import errno
 import os
 import socket
@@ -9,10 +8,10 @@ import sys
 import threading
 from collections.abc import Callable
 
-from mcpguard.sandbox.paths import is_under
-from mcpguard.sandbox.supervisor import kernel, tree
+from mcpguard.sandbox.supervisor import kernel
 from mcpguard.sandbox.supervisor.calls import Call, Refusal, failure
 from mcpguard.sandbox.supervisor.events import Events
+from mcpguard.sandbox.supervisor.unix_sockets import UnixSockets
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +23,6 @@ _INTERNET = (socket.AF_INET, socket.AF_INET6)
 _UNIX_KINDS = {b"UNIX-STREAM\0": socket.SOCK_STREAM, b"UNIX\0": socket.SOCK_SEQPACKET}
 _TYPE_MASK = 0xF
 _SO_NETNS_COOKIE = 71
-_RESOLVE_IN_ROOT = 0x10
 _MAX_ADDRESS = 128
 _MAX_DIALS = 256
 _DNS_PORT = 53
@@ -43,6 +41,7 @@ class Sockets:
         self._egress: Egress | None = None
         self._egress_lock = threading.Lock()
         self._dials = threading.Semaphore(_MAX_DIALS)
+        self._unix = UnixSockets(walls["private"], has_mounts=self._has_mounts)
         self._own_ports: set[int] = set()
         self.handlers: dict[str, Callable[[Call], None]] = {
             "socket": self._create,
@@ -84,6 +83,8 @@ class Sockets:
             listener.listen(call.integer(1))
             if listener.family in _INTERNET:
                 self._own_ports.add(listener.getsockname()[1])
+            elif is_named_file:
+                self._unix.note_listener(listener)
         call.succeed()
 
     def _is_enclosed(self, theirs: socket.socket) -> bool:
@@ -152,38 +153,13 @@ class Sockets:
             kernel.libc("connect", theirs.fileno(), address, len(address))
 
     def _connect_unix(self, call: Call, descriptor: int, kind: int, address: bytes) -> None:
-        """Only to a socket that the server itself listens on, in its home or temp folder."""
-        path = os.fsdecode(address[2:].partition(b"\0")[0])
-        if not path:
-            if self._has_mounts:
-                return self._connect_within(call, descriptor, address)
+        if path := os.fsdecode(address[2:].partition(b"\0")[0]):
+            with self._unix.connect(call, kind, path) as connection:
+                call.replace(descriptor, connection)
+        elif self._has_mounts:
+            self._connect_within(call, descriptor, address)
+        else:
             raise Refusal(errno.ECONNREFUSED, detail="an abstract Unix socket")
-        path = os.path.join(os.readlink(f"{call.proc}/cwd"), path)
-        with contextlib.ExitStack() as stack:
-            root = os.open(f"{call.proc}/root", os.O_PATH)
-            stack.callback(os.close, root)
-            how = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT)
-            target = kernel.syscall(kernel.OPENAT2, root, os.fsencode(path), how, len(how))
-            stack.callback(os.close, target)
-            if not self._is_private(target, root):
-                raise Refusal(errno.EACCES, path=path)
-            connection = stack.enter_context(socket.socket(socket.AF_UNIX, kind))
-            connection.connect(f"/proc/self/fd/{target}")
-            # The server may have moved another's socket there. On its own it was we who called listen().
-            if struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0] != os.getpid():
-                raise Refusal(errno.EACCES, path=path)
-            return call.replace(descriptor, connection)
-
-    def _is_private(self, target: int, root: int) -> bool:
-        private = self._walls["private"]
-        if not self._has_mounts:
-            return is_under(os.readlink(f"/proc/self/fd/{target}"), private)
-        # Grants are mounted inside the private folders, so the path does not tell.
-        folders = [os.open(f".{path}", os.O_PATH, dir_fd=root) for path in private]
-        mounts = [tree.fields(f"/proc/self/fdinfo/{each}")[b"mnt_id"] for each in (target, *folders)]
-        for folder in folders:
-            os.close(folder)
-        return mounts[0] in mounts[1:]
 
     def _grants(self) -> "list[HostGrant]":
         from mcpguard.grants import HostGrant

@@ -1,0 +1,67 @@
+"""`mcpguard doctor`."""
+
+import os
+from typing import Any
+
+import click
+
+from mcpguard.cli.output import print_json, print_table
+from mcpguard.errors import GuardError
+from mcpguard.sandbox import machine
+from mcpguard.sandbox.trial import prove_walls
+from mcpguard.terminal import printable
+
+_WITHOUT_BUBBLEWRAP = (
+    "Servers are still confined, but one will not start if its grants hold a protected file, such as .env or a "
+    "writable .git, or mcpguard's own files."
+)
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+def doctor(as_json: bool) -> None:
+    """Prove which sandbox walls this machine can build, and say how to get the others."""
+    report = _examine()
+    if as_json:
+        print_json(report)
+    else:
+        _show(report)
+    raise SystemExit(0 if report["ok"] else 1)
+
+
+def _examine() -> dict[str, Any]:
+    report: dict[str, Any] = {"ok": False, "landlock_abi": None, "bubblewrap": None, "walls": [], "error": None}
+    try:
+        report["landlock_abi"] = machine.landlock_abi()
+        bubblewrap = machine.find_bubblewrap([os.getcwd()], afresh=True)
+        report["bubblewrap"] = bubblewrap._asdict()
+        proofs = prove_walls(with_protect=bubblewrap.path is not None)
+    except (GuardError, OSError) as error:
+        has_bubblewrap = report["bubblewrap"] and report["bubblewrap"]["path"]
+        advice = "\nSet MCPGUARD_BUBBLEWRAP=off to confine servers without bubblewrap." if has_bubblewrap else ""
+        return report | {"error": f"{error}{advice}"}
+    return report | {"ok": all(proof.stopped for proof in proofs), "walls": [proof._asdict() for proof in proofs]}
+
+
+def _show(report: dict[str, Any]) -> None:
+    if report["walls"]:
+        rows = [(proof["wall"], proof["act"], _verdict(proof)) for proof in report["walls"]]
+        print_table(("Wall", "A server tried to", "Result"), rows)
+        click.echo()
+    if report["landlock_abi"]:
+        click.echo(f"Landlock: ABI {report['landlock_abi']}")
+    if (bubblewrap := report["bubblewrap"]) and bubblewrap["path"]:
+        click.echo(f"bubblewrap: {printable(bubblewrap['path'])}")
+    elif bubblewrap:
+        click.echo(f"bubblewrap: not used, because {printable(bubblewrap['problem'])}")
+        click.echo(f"  {_WITHOUT_BUBBLEWRAP}\n  To fix that, {printable(bubblewrap['fix'])}")
+    if report["error"]:
+        click.echo(f"No sandbox: {printable(report['error'], keep=chr(10))}")
+    else:
+        click.echo("Every wall holds." if report["ok"] else "A wall does not hold: do not rely on the sandbox here.")
+
+
+def _verdict(proof: dict[str, Any]) -> str:
+    if not proof["stopped"]:
+        return "NOT STOPPED"
+    return "stopped (also without the sandbox)" if proof["works_unconfined"] is False else "stopped"
