@@ -15,6 +15,8 @@ from mcpguard.transport.http.sessions import Sessions
 
 _SESSION = "mcp-session-id"
 _VERSION = "mcp-protocol-version"
+# Each sets up state for one client, which on the shared server would be everyone's.
+_LEGACY_ONLY = frozenset({"initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"})
 
 
 class App:
@@ -101,8 +103,8 @@ class App:
             return
         if fault := self._sessions.mirror.fault(request, headers):
             raise Refused(400, fault)
-        if _is_hello(request):  # it would lock the shared server into the other era
-            raise Refused(404, "This revision has no `initialize`.", code=Code.METHOD_NOT_FOUND)
+        if request["method"] in _LEGACY_ONLY:
+            raise Refused(404, f"This revision has no `{request['method']}`.", code=Code.METHOD_NOT_FOUND)
         channel = self._sessions.shared()
         async with channel as inbox:
             id, reply = channel.post(inbox, request)
