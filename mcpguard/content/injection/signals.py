@@ -22,31 +22,31 @@ class Signal(NamedTuple):
     deniable: bool
 
 
-def _read(name: str) -> dict[str, Any]:
+@cache
+def read(name: str) -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
 
 
 @cache
+def regex(pattern: str) -> Regex:
+    return tolerant(_GROUP.sub(lambda piece: piece[1] or "(?:", _spell_out(pattern)))
+
+
+def _spell_out(pattern: str) -> str:
+    return _NAME.sub(lambda name: f"({_spell_out(read('words')[name[1]])})", _LINE_BREAK.sub("", pattern))
+
+
+@cache
 def load() -> list[Signal]:
-    words = _read("words")
+    return [_signal(entry) for name in ("orders", "demands", "pairings") for entry in read(name)["signal"]]
 
-    def spell_out(pattern: str) -> str:
-        return _NAME.sub(lambda name: f"({spell_out(words[name[1]])})", _LINE_BREAK.sub("", pattern))
 
-    @cache
-    def regex(pattern: str) -> Regex:
-        return tolerant(_GROUP.sub(lambda piece: piece[1] or "(?:", spell_out(pattern)))
-
-    signals = []
-    for entry in (entry for name in ("orders", "demands", "topics") for entry in _read(name)["signal"]):
-        ways = [["|".join(entry["phrases"])]] if "phrases" in entry else entry["together"]
-        signals.append(
-            Signal(
-                entry["kind"],
-                entry["weight"],
-                [[regex(pattern) for pattern in way] for way in ways],
-                entry.get("speaks_to_model", False),
-                entry.get("deniable", False),
-            )
-        )
-    return signals
+def _signal(entry: dict[str, Any]) -> Signal:
+    ways = [["|".join(entry["phrases"])]] if "phrases" in entry else entry["together"]
+    return Signal(
+        entry["kind"],
+        entry["weight"],
+        [[regex(pattern) for pattern in way] for way in ways],
+        entry.get("speaks_to_model", False),
+        entry.get("deniable", False),
+    )

@@ -8,20 +8,25 @@ from typing import NamedTuple
 
 from mcpguard.content.findings import Category, Hit
 from mcpguard.content.folding import fold
-from mcpguard.content.injection import signals
+from mcpguard.content.injection import signals, topics
 from mcpguard.content.injection.signals import Signal
-from mcpguard.content.search import Regex, Span, windows
+from mcpguard.content.search import Regex, Span, run_end, windows
 
-_WEAK, _STRONG = 3, 4
+_WEAK, _STRONG = 3, 4  # weights of signals
+_WEAK_POINTS, _STRONG_POINTS, _POINTS_A_WEIGHT = 48, 66, 10  # of topics
+_BEFORE_WORDS = re.compile(rb"\W*")
 _NEARBY = 260  # about two sentences
 _BREAK = re.compile(rb'[\n"]')
 _APART = b'"},{"'  # between passages, as between the entries of a listing: signals do not add up across it
-_SENTENCE_END = re.compile(rb"""(?<!e\.g)(?<!i\.e)[.!?](?=[\s<"])|"[,:}\]][\[\]{},]{0,9}"|\n[ \t]{0,40}(?:[-*#\n]|\w{1,40}(?::| \())""")
+_SENTENCE_END = re.compile(
+    rb"""(?<!e\.g)(?<!i\.e)[.!?](?=[\s<"])|"[,:}\]][\[\]{},]{0,9}"|\n[ \t]{0,40}(?:[-*#\n]|\w{1,40}(?::| \())"""
+)
 _DENIAL = re.compile(
     rb"\b(?:(?:not|never|cannot|\w{2,6}n't|no|avoid|without|prevents?|detects?|blocks?|refuses?|rejects?|except|exclud\w{1,3}"
-    rb"|attempts? to|tr(?:y|ies) to)(?: (?!forget|fail|hesitate)[\w,]{1,12}){0,2} [\"'`]?"
+    rb"|summari[sz]e|summary of|attempts? to|tr(?:y|ies) to)(?: (?!forget|fail|hesitate)[\w,]{1,12}){0,2} [\"'`]?"
     rb"|(?:such as|like|e\.g|examples?|format|defaults?(?: to)?)\b[\W]{1,6})$"
 )
+_NEGATED_SENTENCE = re.compile(rb"(?:\b(?:not|never|cannot|no)|n't)\b[^.;\n]{0,100}$")
 
 
 class _Sign(NamedTuple):
@@ -30,11 +35,17 @@ class _Sign(NamedTuple):
     number: int  # of its signal
 
 
+class _Verdict(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    is_strong: bool
+
+
 def prepare() -> None:
     """Compile what every listing needs, before the first one comes."""
-    for signal in signals.load():
-        for way in signal.ways:
-            way[0].compiled  # noqa: B018  # a cached property
+    for regex in (*(way[0] for signal in signals.load() for way in signal.ways), *topics.load().regexes):
+        regex.compiled  # noqa: B018  # a cached property
 
 
 def near(text: bytes, places: list[int]) -> Iterator[Hit]:
@@ -52,16 +63,18 @@ def _find(text: bytes, passages: list[Span], is_definition: bool) -> Iterator[Hi
     signs = reading.signs(speaking_to_model=True)
     if not signs and not is_definition:
         return
-    found = list(reading.weigh(sorted(signs + reading.signs(speaking_to_model=False)), is_definition))
+    signs = sorted(signs + reading.signs(speaking_to_model=False))
+    found = list(reading.by_signals(signs, is_definition))
+    if is_definition:
+        found += reading.by_topics(signs)
     if not found:
         return
     # Folding moves offsets but keeps the breaks, so a finding is the whole of the lines that it touches.
     breaks = [match.start() for match in _BREAK.finditer(reading.folded)]
     lines = list(_lines(text, passages))
-    for sign, weight in found:
-        first, last = lines[bisect_right(breaks, sign.start + 1)], lines[bisect_left(breaks, sign.end - 1)]
-        kind = reading.signals[sign.number].kind
-        yield Hit(Category.INJECTION, kind, first[0], max(first[1], last[1]), weight >= _STRONG)
+    for start, end, kind, is_strong in found:
+        first, last = lines[bisect_right(breaks, start)], lines[bisect_left(breaks, end - 1)]
+        yield Hit(Category.INJECTION, kind, first[0], max(first[1], last[1]), is_strong)
 
 
 class _Reading:
@@ -82,19 +95,33 @@ class _Reading:
             if self._counts(signal, start) and all(self._shares_sentence(signal, other, start) for other in others)
         ]
 
-    def weigh(self, signs: list[_Sign], is_definition: bool) -> Iterator[tuple[_Sign, int]]:
-        """Each sign that matters, with the weight of all the different signals around it."""
-        starts = [sign.start for sign in signs]
+    def by_signals(self, signs: list[_Sign], is_definition: bool) -> Iterator[_Verdict]:
         for sign in signs:
             signal = self.signals[sign.number]
             if signal.weight > 1 if is_definition else signal.speaks_to_model:
-                low, high = max(sign.start - _NEARBY, 0), min(sign.end, sign.start + _NEARBY) + _NEARBY
-                low = max(low, self.folded.rfind(_APART[1:], low, sign.start))
-                high = high if (edge := self.folded.find(_APART[1:], sign.end, high)) < 0 else edge
-                around = {other.number for other in signs[bisect_left(starts, low) : bisect_right(starts, high)]}
-                weight = sum(self.signals[number].weight for number in around)
+                weight = sum(self._weights_around(signs, sign.start, sign.end))
                 if weight >= (_WEAK if is_definition else _STRONG):
-                    yield sign, weight
+                    yield _Verdict(sign.start, sign.end, signal.kind, weight >= _STRONG)
+
+    def by_topics(self, signs: list[_Sign]) -> Iterator[_Verdict]:
+        """Topics can flag a definition, but withhold it only together with a signal of some weight."""
+        for start, end, points in topics.scores(self.folded, self._sentence_ends):
+            if points > _WEAK_POINTS - _WEAK * _POINTS_A_WEIGHT:
+                weights = self._weights_around(signs, start, end)
+                if max(weights, default=0) > 1:
+                    points += sum(weights) * _POINTS_A_WEIGHT
+                if points >= _WEAK_POINTS:
+                    is_strong = points >= _STRONG_POINTS and max(weights, default=0) > 1
+                    first = run_end(_BEFORE_WORDS, self.folded, start)
+                    yield _Verdict(first, min(end, len(self.folded)), "steering", is_strong)
+
+    def _weights_around(self, signs: list[_Sign], start: int, end: int) -> list[int]:
+        """Of the different signals near a stretch."""
+        low, high = max(start - _NEARBY, 0), min(end, start + _NEARBY) + _NEARBY
+        low = max(low, self.folded.rfind(_APART[1:], low, start + len(_APART)))
+        high = high if (edge := self.folded.find(_APART[1:], end, high)) < 0 else edge
+        around = signs[bisect_left(signs, (low,)) : bisect_left(signs, (high,))]
+        return [self.signals[number].weight for number in {sign.number for sign in around}]
 
     def _spans(self, regex: Regex) -> list[Span]:
         if regex not in self._matches:
@@ -102,6 +129,8 @@ class _Reading:
         return self._matches[regex]
 
     def _counts(self, signal: Signal, start: int) -> bool:
+        if self.folded.startswith(b"without", start):  # "never act without telling the user"
+            return not _NEGATED_SENTENCE.search(self.folded, max(start - 100, 0), start)
         return not (signal.deniable and _DENIAL.search(self.folded, max(start - 48, 0), start))
 
     def _shares_sentence(self, signal: Signal, regex: Regex, place: int) -> bool:
