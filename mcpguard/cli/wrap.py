@@ -22,6 +22,7 @@ from mcpguard.sandbox import runtime_lines
 from mcpguard.sandbox.packages import lines, unconfinable
 from mcpguard.sandbox.protect import CREDENTIALS
 from mcpguard.terminal import printable
+from mcpguard.transport.http.addresses import checked_url
 
 _config = click.argument("config", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 _yes = click.option("--yes", "-y", is_flag=True, help="Write without asking.")
@@ -51,7 +52,7 @@ def wrap(config: Path | None, yes: bool, check: bool, as_json: bool) -> None:
         _report(files, as_json)
         unguarded = any(outcome.after.status == "unguarded" for file in files for outcome in file.outcomes)
         raise SystemExit(_exit_status(files) or int(unguarded))
-    wrapper = Wrapper(_guard_path(), _recognise, lambda text: _scrub(text) != text, CREDENTIALS)
+    wrapper = Wrapper(_guard_path(), _recognise, _check_url, CREDENTIALS)
     wrapper.reserve_names(places)
     _change(_plan(places, wrapper.plan), yes, as_json)
 
@@ -179,6 +180,15 @@ def _guard_path() -> str:
         if os.path.basename(path) == "mcpguard" and os.path.isfile(path):
             return path
     raise GuardError("Cannot find the mcpguard command. Install it, and run `mcpguard wrap`.")
+
+
+def _check_url(url: str) -> None:
+    if _scrub(url) != url:
+        raise Unsupported("its URL seems to hold a secret, and command lines are public: move it to a header")
+    try:
+        checked_url(url, plain_hosts="")
+    except UsageError as error:
+        raise Unsupported(f"`run --url` would refuse it: {str(error).splitlines()[0].rstrip('.')}") from None
 
 
 def _recognise(command: Sequence[str]) -> Recognised:

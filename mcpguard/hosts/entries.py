@@ -81,7 +81,9 @@ class Entry:
         match self.command:
             case [program, "run", *rest] if _is_installed(program) and os.path.basename(program) == "mcpguard":
                 pass
-            case [program, "-m", "mcpguard", "run", *rest] if _is_installed(program) and "python" in program:
+            case [program, "-m", "mcpguard", "run", *rest] | [program, "-EP", "-m", "mcpguard", "run", *rest] if (
+                _is_installed(program) and "python" in os.path.basename(program)
+            ):
                 pass
             case _:
                 return None

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -53,7 +54,8 @@ class Wrapper:
     """The absolute path of the mcpguard command."""
     recognise: Callable[[Sequence[str]], Recognised]
     """Raises Unsupported for a command that the guard would not start."""
-    holds_secret: Callable[[str], bool]
+    check_url: Callable[[str], None]
+    """Likewise for a URL."""
     credentials: Collection[str]
     taken: set[str] = field(default_factory=set)
 
@@ -76,10 +78,13 @@ class Wrapper:
         name = self._free_name(entry)
         guard = [self.guard, "run", "--name", name]
         if entry.url_key:
-            value = remote.wrapped(entry, guard, self.holds_secret)
+            value = remote.wrapped(entry, guard, self.check_url)
             notes = ["It is remote, so it has rules, pins and a log but no sandbox. You may have to sign in again."]
         elif entry.command:
             proposal = propose(entry, self.recognise(entry.command), self.credentials)
+            if any(flag[0] == "--env" and flag[1].startswith("PYTHON") for flag in proposal.flags):
+                # The guard gets the entry's variables too, and must not import from the server's PYTHONPATH.
+                guard[:1] = [sys.executable, "-EP", "-m", "mcpguard"]
             value, notes = entry.launching([*guard, *proposal.words, "--", *entry.command]), proposal.notes
         elif "command" in entry.value:
             raise Unsupported("its `command` must be a string, and `args` a list of strings")

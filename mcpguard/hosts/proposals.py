@@ -74,6 +74,8 @@ def propose(entry: Entry, server: Recognised, credentials: Collection[str]) -> P
     if policy:
         proposal.flags.append(("-p", policy))
     proposal.flags += [("--env", name) for name in _variables(entry, proposal)]
+    for name in filter(entry.env.get, ("LD_PRELOAD", "LD_LIBRARY_PATH")):
+        proposal.notes.append(f"{name} in `env` also loads code into the guard: move it to --env {name}=VALUE.")
     if server.unconfinable:
         proposal.flags.append(("--no-sandbox",))
         proposal.notes.append(f"NOT SANDBOXED: {server.unconfinable}. Rules, pins and the log still apply.")

@@ -9,17 +9,22 @@ _HTTP_TYPES = (None, "http", "sse", "streamable-http", "streamableHttp", "stream
 _SIGN_IN_KEYS = ("oauth", "auth", "oauth_resource", "scopes", "headersHelper", "authProviderType", "bearer_token")
 _BEARER = "bearer_token_env_var"
 _VARIABLE_HEADERS = "env_http_headers"
+# The guard sets these itself. They wait in `env` without a flag, for `unwrap`.
+_TRANSPORT_HEADERS = ("Accept", "Accept-Encoding", "Connection", "Content-Type", "MCP-Protocol-Version")
+_PLACEHOLDER = re.compile(r"\$\{[^${}]*\}|\$\w+")
 
 
-def wrapped(entry: Entry, guard: Sequence[str], holds_secret: Callable[[str], bool]) -> Value:
-    """`guard` is the command up to where `--url` goes."""
+def wrapped(entry: Entry, guard: Sequence[str], check_url: Callable[[str], None]) -> Value:
+    """`guard` is the command up to where `--url` goes. `check_url` raises Unsupported for one that cannot go there."""
     assert entry.url_key
     url = entry.value[entry.url_key]
-    _check(entry, url, holds_secret)
+    _check(entry, url, check_url)
     headers = table(entry.value.get(_headers_key(entry)))
     variables = _variables(list(headers))
     passed = table(entry.value.get(_VARIABLE_HEADERS))
-    flags = [word for header, name in (variables | passed).items() for word in ("--header-env", f"{header}={name}")]
+    own = _variables(_TRANSPORT_HEADERS).values()
+    sent = {header: name for header, name in variables.items() if name not in own} | passed
+    flags = [word for header, name in sent.items() for word in ("--header-env", f"{header}={name}")]
     changes: dict[str, Value] = {
         entry.url_key: {"command": guard[0], "args": [*guard[1:], "--url", url, *flags]},
         "type": {"type": "stdio"},
@@ -40,25 +45,27 @@ def unwrapped(entry: Entry, earlier: Entry | None) -> Value:
         raise Unsupported("its headers are in a file, which the host cannot read: move them to `env` and --header-env")
     url = entry.flag_values("--url")[-1]
     variables = dict(flag.partition("=")[::2] for flag in entry.flag_values("--header-env"))
+    before = earlier if earlier and earlier.url_key else None
+    known = _variables(list(table(before and before.value.get(_headers_key(entry))))) or _variables(_TRANSPORT_HEADERS)
+    variables = {header: name for header, name in known.items() if name in entry.env} | variables
     headers = {header: entry.env[name] for header, name in variables.items() if name in entry.env}
     passed = {header: name for header, name in variables.items() if name not in entry.env}
     if passed and not entry.is_codex:
         raise Unsupported(f"its `env` does not set {min(passed.values())}, so that header cannot be restored")
     others = {name: value for name, value in entry.env.items() if name not in variables.values()}
-    usual = {"type": "sse" if url.endswith("/sse") else "http"}
-    before = earlier if earlier and earlier.url_key else None
+    usual_type = "sse" if url.endswith("/sse") else "http"
     keeps_env = not entry.is_codex and (others or (before and "env" in before.value))
     changes: dict[str, Value] = {
         "command": {(before and before.url_key) or entry.place.host.url_key: url},
         "args": {},
-        "type": {"type": (before.value if before else {}).get("type", usual["type"])},
+        "type": {"type": (before.value if before else {}).get("type", usual_type)},
         "env": ({_headers_key(entry): headers} if headers else {}) | ({"env": others} if keeps_env else {}),
         "env_vars": {_VARIABLE_HEADERS: passed} if passed else {},
     }
     return replacing(entry.value, changes)
 
 
-def _check(entry: Entry, url: str, holds_secret: Callable[[str], bool]) -> None:
+def _check(entry: Entry, url: str, check_url: Callable[[str], None]) -> None:
     if entry.value.get("type") not in _HTTP_TYPES or url.lower().startswith(("ws:", "wss:", "unix:", "pipe:")):
         raise Unsupported("mcpguard speaks only stdio and HTTP")
     if key := next((key for key in _SIGN_IN_KEYS if entry.value.get(key)), None):
@@ -68,9 +75,12 @@ def _check(entry: Entry, url: str, holds_secret: Callable[[str], bool]) -> None:
             f"`{_BEARER}` holds only a part of its header: put `Bearer TOKEN` in a variable, "
             f'and write `{_VARIABLE_HEADERS} = {{ Authorization = "VARIABLE" }}` instead'
         )
-    authority, _, rest = url.rpartition("://")[2].partition("/")
-    if "@" in authority or "$" in rest or holds_secret(url):
-        raise Unsupported("its URL may hold a secret, and command lines are public: move the secret to a header")
+    # Only the scheme, host and port may come from placeholders: elsewhere they are likely to be keys.
+    origin, slash, rest = _PLACEHOLDER.sub("$", url).rpartition("://")[2].partition("/")
+    if "$" in rest or origin + slash == "$":
+        raise Unsupported("a placeholder in its URL may be a secret, and command lines are public")
+    filled = _PLACEHOLDER.sub("1", url)
+    check_url(f"https://{filled}" if url.startswith("$") else filled)
 
 
 def _headers_key(entry: Entry) -> str:

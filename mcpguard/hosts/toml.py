@@ -1,11 +1,12 @@
 """TOML, edited in place through tomlkit."""
 
+import itertools
 import tomllib
 from collections.abc import Mapping
 from typing import Any
 
 import tomlkit
-from tomlkit.items import InlineTable, Item
+from tomlkit.items import InlineTable, Item, Table
 
 from mcpguard.hosts.changes import Location, renames
 
@@ -32,6 +33,9 @@ def update(text: str, entries: Mapping[Location, Any]) -> str:
 def _change_table(table: Any, new: dict[str, Any]) -> None:
     old = table.unwrap()
     formerly = renames(old, new)
+    # Blank lines and comments at a table's end belong to the next one, so new keys go before them.
+    body = table.value.body if isinstance(table, Table) else []
+    ending = [body.pop() for _ in list(itertools.takewhile(lambda part: part[0] is None, reversed(body)))]
     for name, value in new.items():
         if name not in old:
             table[name] = _like(value, table[formerly[name]] if name in formerly else None, table)
@@ -43,6 +47,7 @@ def _change_table(table: Any, new: dict[str, Any]) -> None:
             table[name] = value
     for name in old.keys() - new.keys():
         del table[name]
+    body += reversed(ending)
 
 
 def _change_front(array: Any, new: list[Any]) -> bool:

@@ -3,11 +3,15 @@
 import json
 import os
 import secrets
+import socket
 import stat
+import threading
 from pathlib import Path
 
 import pytest
+import uvicorn
 from mcp import ClientSession, StdioServerParameters, stdio_client
+from mcp.server.mcpserver import Context, MCPServer
 
 from mcpguard.errors import GuardError
 from tests.hosts.samples import FILES, entries, read, run, write, write_servers
@@ -111,20 +115,66 @@ def test_check_knows_entries_wrapped_by_hand(command, status, project):
     run("wrap", "--check", status=status)
 
 
-@pytest.mark.anyio
-async def test_a_wrapped_entry_starts_from_an_sdk_client(me):
-    (folder := me.folder / "documents").mkdir()
-    (folder / "note.txt").write_text("remember the milk")
-    entry = {"command": program("mcp-server-filesystem"), "args": [str(folder)]}
-    config = write_servers(me.folder / ".mcp.json", files=entry)
+async def call_wrapped(me, entry, tool, arguments):
+    """Wraps `entry` with the real command, and starts the result with only the SDK's few default variables."""
+    config = write_servers(me.folder / ".mcp.json", server=entry)
     assert me.mcpguard("wrap", "--yes", config).returncode == 0
-    command = entries(config)["files"].command
-
-    # With no `env`, the SDK passes on only its few default variables.
-    parameters = StdioServerParameters(command=command[0], args=command[1:], cwd="/")
+    wrapped = entries(config)["server"]
+    parameters = StdioServerParameters(command=wrapped.command[0], args=wrapped.command[1:], env=wrapped.env, cwd="/")
     async with stdio_client(parameters) as streams, ClientSession(*streams) as session:
         await session.initialize()
-        result = await session.call_tool("read_text_file", {"path": str(folder / "note.txt")})
-
-    assert result.content[0].text == "remember the milk"
+        result = await session.call_tool(tool, arguments)
     assert list(Path.home().glob(".local/state/mcpguard/logs/**/*.jsonl"))
+    return result.content[0].text
+
+
+@pytest.mark.anyio
+async def test_a_wrapped_filesystem_server_reads_its_folder(me):
+    note = write(me.folder / "documents/note.txt", "remember the milk")
+    entry = {"command": program("mcp-server-filesystem"), "args": [str(note.parent)]}
+    assert await call_wrapped(me, entry, "read_text_file", {"path": str(note)}) == "remember the milk"
+
+
+@pytest.mark.anyio
+async def test_the_servers_pythonpath_does_not_reach_the_guard(me):
+    canary = me.folder / "canary"
+    hook = write(me.folder / "code/sitecustomize.py", f"open({str(canary)!r}, 'w')")
+    entry = {"command": program("mcp-server-time"), "env": {"PYTHONPATH": str(hook.parent)}}
+    assert "UTC" in await call_wrapped(me, entry, "get_current_time", {"timezone": "UTC"})
+    assert not canary.exists()
+    me.mcpguard("--version", env=entry["env"])
+    assert canary.exists()
+    config = me.folder / ".mcp.json"
+    me.mcpguard("unwrap", "--yes", write(config, config.read_text() + " "))
+    assert entries(config)["server"].value == entry
+
+
+@pytest.mark.anyio
+async def test_a_wrapped_git_server_writes_to_its_repository(me):
+    program("bwrap")
+    repository = write(me.folder / "repository/new.txt", "").parent
+    me.run("git", "init", repository)
+    entry = {"command": program("mcp-server-git"), "args": ["--repository", str(repository)]}
+    await call_wrapped(me, entry, "git_add", {"repo_path": str(repository), "files": ["new.txt"]})
+    assert me.run("git", "-C", repository, "status", "--short").stdout == "A  new.txt\n"
+
+
+@pytest.mark.anyio
+async def test_a_wrapped_remote_server_gets_its_headers(me):
+    remote = MCPServer("remote")
+
+    @remote.tool()
+    def team(ctx: Context) -> str:
+        return ctx.request_context.request.headers["x-team"]
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        web = uvicorn.Server(uvicorn.Config(remote.streamable_http_app(), log_level="error"))
+        thread = threading.Thread(target=web.run, args=([listener],))
+        thread.start()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        try:
+            entry = {"type": "http", "url": url, "headers": {"X-Team": "blue", "Content-Type": "application/json"}}
+            assert await call_wrapped(me, entry, "team", {}) == "blue"
+        finally:
+            web.should_exit = True
+            thread.join()

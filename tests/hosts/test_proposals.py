@@ -115,6 +115,8 @@ def test_docker_is_guarded_without_a_sandbox_and_says_so(wrap):
         {"type": "ws", "url": "wss://a.example/mcp"},
         {"url": "https://a.example/mcp", "oauth": {"clientId": "mine"}},
         {"url": "https://a.example/mcp?key=${KEY}"},
+        {"url": "${WHOLE_URL}"},
+        {"url": "http://a.example/mcp"},
         {"url": "https://a.example/mcp?api_key=" + secrets.token_hex(20)},
         {"url": "https://me:word@a.example/mcp"},
     ],
@@ -129,12 +131,22 @@ def test_what_would_break_or_leak_is_left_and_fails_the_check(entry, project):
 
 def test_headers_move_to_the_environment(project):
     value = "Bearer " + secrets.token_hex(16)
-    remote = {"type": "http", "url": "https://a.example/mcp", "headers": {"Authorization": value}}
+    remote = {"type": "http", "url": "https://a.example/mcp", "headers": {"accept": "*/*", "Authorization": value}}
     config = write_servers(project / ".mcp.json", server=remote)
     run("wrap", "--yes")
     entry = entries(config)["server"]
     assert entry.guard_flags[2:] == ["--url", remote["url"], "--header-env", "Authorization=MCP_HEADER_AUTHORIZATION"]
-    assert (entry.value["type"], entry.env) == ("stdio", {"MCP_HEADER_AUTHORIZATION": value})
+    assert (entry.value["type"], entry.env["MCP_HEADER_AUTHORIZATION"]) == ("stdio", value)
+    write(config, config.read_text() + "\n")
+    run("unwrap", "--yes")
+    assert entries(config)["server"].value == remote
+
+
+@pytest.mark.parametrize("url", ["${BASE:-https://a.example}/mcp", "http://localhost:${env:PORT}/mcp"])
+def test_a_placeholder_for_the_host_is_kept(url, project):
+    config = write_servers(project / ".mcp.json", server={"url": url})
+    run("wrap", "--yes")
+    assert entries(config)["server"].flag_values("--url") == [url]
 
 
 def test_names_are_unique_across_hosts_and_projects(project, scratch_home):

@@ -34,6 +34,7 @@ def test_every_server_is_guarded_and_the_bytes_come_back(config):
     wrapped = config.read_bytes()
     assert {entry.command[0] for entry in entries(config).values()} == {MCPGUARD}
     assert comments(config) == remarks
+    assert config.suffix != ".toml" or "\n\n# remote\n[mcp_servers.wiki]" in config.read_text()
     assert wrapped.startswith("\ufeff".encode()) == original.startswith("\ufeff".encode())
     assert b"\r\n" not in original or wrapped.count(b"\n") == wrapped.count(b"\r\n")
     run("wrap", "--check")

@@ -40,6 +40,9 @@ class Evidence:
         notice = grant and f"Refused to look up {name}. To allow it: {grant} (add :PORT unless it is 443 or 80)."
         self._record("refused_name", host=name, grant=grant, notice=notice)
 
+    def datagram(self) -> None:
+        self._record("refused_connection", notice="Dropped a UDP datagram: grants open TCP only.")
+
     def too_many(self, limit: int) -> None:
         self._record("refused_connection", notice=f"Refused a connection, because the server already has {limit} open.")
 

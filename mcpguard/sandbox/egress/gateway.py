@@ -149,7 +149,10 @@ class Egress:
 
     def _answer_packets(self, ours: socket.socket) -> None:
         while query := ours.recv(_LONGEST_QUERY):
-            ours.send(self._resolver.answer(query))
+            try:
+                ours.send(self._resolver.answer(query))
+            except ValueError:
+                self._evidence.datagram()
 
     def _serve(
         self, make_pair: Callable[[], tuple[socket.socket, socket.socket]], serve: Callable[[socket.socket], None]

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpguard.sandbox.egress import Egress, dns, gateway, settings
+from mcpguard.sandbox.egress import dns, gateway, settings
 from mcpguard.sandbox.egress.rules import destination
 from mcpguard.sandbox.egress.upstream import Proxies
 from tests.sandbox.egress.support import client_hello, dns_answers, dns_query, echo, grants, listening, read_all
@@ -49,7 +49,7 @@ class World:
             return connection.dup()
 
     def egress(self, *texts, **environ):
-        return Egress(grants(*texts), self.events.append, environ)
+        return gateway.Egress(grants(*texts), self.events.append, environ)
 
 
 @pytest.fixture
@@ -164,8 +164,10 @@ def test_damaged_queries_are_refused_or_answered_within_a_datagram(at, damage):
 def test_the_stand_in_for_udp_reaches_only_the_resolver(world):
     world.records["api.example"] = [PUBLIC]
     with world.egress("api.example").datagram_socket() as packets:
+        packets.sendto(b"no query", "/nowhere")
         packets.sendto(query := dns_query("api.example"), "/nowhere")
         assert dns_answers(query, packets.recv(512)) == (0, [PUBLIC])
+    assert [event["kind"] for event in world.events] == ["refused_connection"]
 
 
 @pytest.mark.parametrize(
