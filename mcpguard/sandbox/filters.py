@@ -24,6 +24,7 @@ _MSG_FASTOPEN = 0x20000000
 _TERMINAL_INJECTION = (0x5412, 0x541C)  # TIOCSTI, TIOCLINUX
 # FS_IOC_SETFLAGS, _SETVERSION (and ext4's own), _FSSETXATTR, _ENABLE_VERITY, _SET_ENCRYPTION_POLICY
 _ATTRIBUTE_IOCTLS = (0x40086602, 0x40087602, 0x40086604, 0x401C5820, 0x40806685, 0x800C6613)
+_SUBVOLUME_IOCTLS = (0x9401, 0x940E, 0x940F, 0x9417, 0x9418, 0x941A, 0x943F)  # by type and number; they bypass Landlock
 _OWNER_IOCTLS = (0x8901, 0x8902)  # FIOSETOWN, SIOCSPGRP
 _F_SETOWN_EX = 15
 
@@ -74,6 +75,7 @@ def _landlock_gaps(abi: int) -> Iterator[_Rule]:
 
     yield from map(_Rule, (*METADATA_CALLS, "setpriority", "ioprio_set"))
     yield from (_Rule("ioctl", 1, _INT, request) for request in _ATTRIBUTE_IOCTLS)
+    yield from (_Rule("ioctl", 1, 0xFFFF, request) for request in _SUBVOLUME_IOCTLS)
     yield from (_Rule(call, 0) for call in kernel.TUNING_CALLS)
     if abi < kernel.ABI_TRUNCATE:
         for call, flags in (("open", 1), ("openat", 2)):

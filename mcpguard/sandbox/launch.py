@@ -1,5 +1,6 @@
 """Starts a server inside its walls: survey the disk, make a plan, and hand the supervisor its orders."""
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Sequence
@@ -46,20 +47,20 @@ def launch(
     if not confined:
         orders["env"] = {**os.environ, **program.env, **grants.settings}
         return Server(orders, None)
-    machine.landlock_abi()
-    profile = load_profile(grants.profile)
-    orders["temp"] = temp = _private_temp()
+    machine.landlock_abi()  # first, since all else needs Linux
     try:
-        home = folders.private(home or folders.data() / "homes" / program.identity.key)
-        confinement = _decide(program, grants, profile, guarded_paths, home=str(home), temp=temp, cwd=cwd)
-        orders["env"] = confinement.environment.variables
-        orders["walls"] = _walls(confinement, profile, learn=learn)
-        return Server(orders, confinement)
-    except BaseException as error:
-        os.rmdir(temp)
-        if isinstance(error, OSError):
-            raise GuardError(f"cannot build the sandbox: {error}") from None
-        raise
+        with contextlib.ExitStack() as undo:
+            profile = load_profile(grants.profile)
+            home = folders.private(home or folders.data() / "homes" / program.identity.key)
+            orders["temp"] = temp = _private_temp()
+            undo.callback(os.rmdir, temp)
+            confinement = _decide(program, grants, profile, guarded_paths, home=str(home), temp=temp, cwd=cwd)
+            orders["env"] = confinement.environment.variables
+            orders["walls"] = _walls(confinement, profile, learn=learn)
+            undo.pop_all()
+    except OSError as error:
+        raise GuardError(f"cannot build the sandbox: {error}") from None
+    return Server(orders, confinement)
 
 
 def _private_temp() -> str:

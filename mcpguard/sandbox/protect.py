@@ -90,7 +90,6 @@ class Search:
             )
         if listing.keys() >= _GIT_MARKS:
             self._git_folder(folder)
-            return []
         inner = []
         for name, item in listing.items():
             if (name in _LAST_NAMES or name.startswith((".env", ".git"))) and not self._judge(item):

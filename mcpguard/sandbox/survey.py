@@ -114,5 +114,10 @@ def _refuse_our_own(read: Sequence[str], write: Sequence[str], private: list[Ent
     for path in write:
         if is_under(path, [entry.path for entry in fixed]):
             raise UsageError(f"{path} cannot be writable: it is mcpguard's own install, policy or log folder")
+        if path in map(os.path.realpath, import_path()):
+            raise UsageError(
+                f"{path} cannot be writable: mcpguard imports its own code from there. If PYTHONPATH names it for the "
+                "server's sake, set that with --env PYTHONPATH=... instead"
+            )
         if is_under(path, _KERNEL_SETTINGS):
             raise UsageError(f"{path} cannot be writable: it holds the kernel's settings")

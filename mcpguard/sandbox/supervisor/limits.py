@@ -63,7 +63,8 @@ class Limits:
         call.proceed()
 
     def _count(self) -> set[int]:
-        self._forking = {thread: at for thread, at in self._forking.items() if at > time.monotonic() - _FORK_SECONDS}
+        recent = time.monotonic() - _FORK_SECONDS
+        self._forking = {thread: at for thread, at in self._forking.items() if at > recent and _is_running(thread)}
         members = set(tree.descendants()) - self._ours
         self._at_most = len(members) + len(self._forking)
         return members
@@ -109,6 +110,11 @@ class Limits:
             if not self._walls["mounts"]:
                 _kill_when_we_end(pid, undo)
             return undo.pop_all()
+
+
+def _is_running(thread: int) -> bool:
+    """One that sleeps or has ended is through with its fork."""
+    return tree.fields(f"/proc/{thread}/status").get(b"State") in (b"R", b"D")
 
 
 def _kill_when_we_end(pid: int, undo: contextlib.ExitStack) -> None:

@@ -113,7 +113,6 @@ def _hold_proc_entries(paths: list[str]) -> None:
 def _execute(orders: "Orders") -> "NoReturn":
     try:
         os.chdir(orders["cwd"] if os.access(orders["cwd"], os.X_OK) else "/")
-        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         kernel.restore_default_signals()
         os.execve(orders["argv"][0], orders["argv"], orders["env"])
     except (OSError, ValueError, MemoryError) as error:

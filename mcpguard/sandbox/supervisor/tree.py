@@ -1,7 +1,6 @@
 """The server's processes. The supervisor adopts orphans, so all of them are its descendants."""
 
 import os
-import sys
 
 from mcpguard.sandbox.supervisor.kernel import SIGKILL
 
@@ -57,7 +56,7 @@ def send(pid: int, signal: int) -> None:
 
 def end(server: int | None) -> None:
     """Kill generation by generation: the id of a child that is not yet reaped cannot have passed to a stranger."""
-    if server and sys.platform != "linux":  # nothing there tells us of orphans
+    if server:  # its group is all that we know of where there is no /proc
         send(-server, SIGKILL)
     while True:
         generation = children(os.getpid())

@@ -1,0 +1,67 @@
+"""Stands where the guard stands: launches what its argument describes, and prints what came of it.
+
+It is a process of its own so that tests can run it as another user. It prints a line for each line from the server.
+"""
+
+import json
+import os
+import select
+import shutil
+import sys
+import threading
+
+from mcpguard.errors import GuardError
+from mcpguard.grants import Grants, HostGrant
+from mcpguard.identity import Identity
+from mcpguard.sandbox.launch import launch
+from mcpguard.sandbox.program import Program
+
+
+def pass_input(server):
+    while chunk := os.read(0, 4096):
+        os.write(server.stdin, chunk)
+    os.close(server.stdin)
+
+
+def collect_events(server, events):
+    while select.select([server.events], [], []) and (batch := server.read_events()) is not None:
+        events += batch
+
+
+def main(argv, runtime, grants, options, resolve):
+    grants["network"] = [HostGrant.parse(host) for host in grants.get("network", ())]
+    program = Program((shutil.which(argv[0]) or argv[0], *argv[1:]), Identity("probe", "program", "probe"), runtime)
+    try:
+        server = launch(program, Grants(**grants), **options)
+    except GuardError as error:
+        return {"refusal": str(error)}
+    events, errors = [], []
+    threading.Thread(target=pass_input, args=[server], daemon=True).start()
+    with open(server.stdout) as stdout, open(server.stderr) as stderr:
+        readers = [
+            threading.Thread(target=collect_events, args=[server, events]),
+            threading.Thread(target=lambda: errors.append(stderr.read())),
+        ]
+        for reader in readers:
+            reader.start()
+        for line in stdout:
+            print(line.rstrip("\n"), flush=True)
+        for reader in readers:
+            reader.join()
+    status = server.wait()
+    server.close()
+    return {
+        "status": status,
+        "stderr": errors[0],
+        "events": events,
+        "summary": server.summary,
+        "walls": server.walls,
+        "home": server.home,
+        "given": dict(server.given),
+        "resolved": list(map(server.resolve, resolve)),
+        "explanation": server.explain(errors[0], status) if status else None,
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(**json.loads(sys.argv[1]))))

@@ -1,0 +1,190 @@
+"""What a server finds around it, and what the user is told."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from mcpguard.errors import UsageError
+from mcpguard.grants import Grants
+from mcpguard.identity import Identity
+from mcpguard.sandbox import machine
+from mcpguard.sandbox.launch import launch
+from mcpguard.sandbox.program import Program
+from tests.sandbox.support import PYTHON, TIERS
+
+
+def shell(script):
+    return Program(("/bin/sh", "-c", script), Identity("shell", "program", "/bin/sh"))
+
+
+def test_the_home_is_private_and_persists_and_the_temp_folder_does_not(box):
+    box.make({"home/real": "canary"})
+    assert (
+        box.shell("echo kept > ~/file; mkdir $TMPDIR/locked; touch $TMPDIR/locked/file; chmod 0 $TMPDIR/locked").status
+        == 0
+    )
+    result = box.shell("cat ~/file ~/real; ls -A $TMPDIR | grep locked; echo $HOME")
+    assert result.lines[:-1] == ["kept"]
+    assert (result.lines[-1] == result.home == str(box.account.home)) if box.has_mounts else result.home is None
+    assert not (box.account.home / "file").exists()
+    assert not list((box.account.home / ".cache/mcpguard/tmp").iterdir())
+
+
+@pytest.mark.parametrize("cwd", ["elsewhere", "home/project"])
+def test_the_working_directory_is_kept_but_not_granted(my_box, cwd):
+    my_box.make({f"{cwd}/file": "canary", f"{cwd}/granted/file": "granted\n"})
+    result = my_box.shell("pwd -P; cat granted/file file; touch new && echo lost", cwd=cwd, read=[f"{cwd}/granted"])
+    assert result.lines == [str(my_box.folder / cwd), "granted"]
+
+
+def test_a_grant_may_be_a_link_or_a_single_file(my_box):
+    my_box.make({"real/file": "a\n", "home/link": Path("../real"), "single": "b\n", "beside": "canary"})
+    result = my_box.shell(
+        "cat home/link/file; echo c >> single; cat single beside", read=["home/link"], write=["single"]
+    )
+    assert result.lines == ["a", "b", "c"]
+
+
+def test_with_mounts_the_whole_disk_can_be_granted(mounted):
+    mounted.make({"file": "text\n", "home/.local/state/mcpguard/key": "canary"})
+    result = mounted.shell("cat file ~/.local/state/mcpguard/key; echo $$", read=["/"], protect=False)
+    assert result.lines[0] == "text", result.stderr
+    assert int(result.lines[1]) < 10
+
+
+def test_root_cannot_change_the_devices_and_proc_entries_that_it_shares_with_the_host(mounted):
+    source = "import os; print(all(os.statvfs(p).f_flag & os.ST_RDONLY for p in ['/dev/null', '/proc/cpuinfo']))"
+    for profile in ("default", "browser"):
+        assert mounted.python(source, profile=profile).lines == [str(mounted.account.uid == 0)]
+
+
+def test_nothing_but_the_three_pipes_and_default_signals_is_inherited(my_box):
+    result = my_box.shell("echo /proc/$$/fd/*; grep SigIgn /proc/$$/status")
+    assert {int(os.path.basename(path)) for path in result.lines[0].split()} == {0, 1, 2, 3}  # 3 is the listing's own
+    assert not int(result.lines[1].split()[1], 16) >> (signal.SIGPIPE - 1) & 1
+
+
+def test_paths_resolve_as_the_server_sees_them(mounted):
+    mounted.make({"home/project/": "", "home/project/out": Path("/usr"), "home/link": Path("/host-only")})
+    home = mounted.account.home
+    paths = [f"{home}/link/a", f"{home}/project/out/new", "/proc/self/cwd/a", f"{home}/loop"]
+    result = mounted.shell("ln -s project ~/link; ln -s loop ~/loop", read=["home/project"], resolve=paths)
+    assert result.resolved == [f"{home}/project/a", "/usr/new", None, None]
+
+
+def test_only_granted_variables_pass_and_the_summary_stays_short(my_box):
+    environ = {f"NOISE_{number}": "x" for number in range(80)} | {"WANTED": "a", "SERVICE_TOKEN": "b"}
+    result = my_box.run("env", environ=environ, env=["WANTED", "ABSENT"], settings={"MODE": "c"})
+    assert {"WANTED=a", "MODE=c"} <= set(result.lines)
+    assert not [line for line in result.lines if line.startswith(("NOISE", "SERVICE"))]
+    assert result.given == {"WANTED": "a", "MODE": "c"}
+    assert "variables WANTED, MODE; granted but not set ABSENT" in result.summary
+    assert "withheld SERVICE_TOKEN, " in result.summary
+    assert len(result.summary) < 300
+
+
+DEATHS = {
+    "open('data/file')": "add --read {}/data/file",
+    "open('shown/new', 'w')": "add --write {}/shown",
+    "import os; os.environ['SERVICE_TOKEN']": "add --env SERVICE_TOKEN",
+    "import socket; socket.getaddrinfo('service.invalid', 443)": "add --net service.invalid",
+    "import os, sys; os.listdir(sys.argv[1])": "add --read {}/data",
+    "1 / 0": None,
+}
+
+
+@pytest.mark.parametrize("source", DEATHS)
+def test_a_death_at_start_is_explained_with_the_flag_that_fixes_it(my_box, source):
+    my_box.make({"data/file": "", "shown/": ""})
+    arguments = ["data"] * ("argv" in source)
+    explanation = my_box.python(source, *arguments, read=["shown"], environ={"SERVICE_TOKEN": "x"}).explanation
+    assert DEATHS[source].format(my_box.folder) in explanation if DEATHS[source] else explanation is None
+
+
+def test_a_program_that_cannot_start_says_so(my_box):
+    result = my_box.run("/no/such/program")
+    assert (result.status, result.stderr) == (127, "cannot execute /no/such/program: No such file or directory\n")
+
+
+def test_learning_reports_used_and_refused_paths_without_noise(my_box):
+    my_box.make({"shown/a": "", "work/": "", "home/notes/b": "", "out/": "", "home/.settings": ""})
+    script = f"""cat shown/a shown/a shown/missing home/notes/b home/.settings; touch work/c out/d ~/own $TMPDIR/own
+        {PYTHON} -I -c 'import json, ssl'"""
+    result = my_box.shell(script, read=["shown"], write=["work"], learn=True)
+    paths = [event for event in result.events if "_path" in event["kind"]]
+    assert {(event["kind"], event["access"], os.path.relpath(event["path"], my_box.folder)) for event in paths} == {
+        ("used_path", "read", "shown/a"),
+        ("used_path", "write", "work/c"),
+        ("refused_path", "read", "home/notes/b"),
+        ("refused_path", "write", "out/d"),
+    }
+    assert f"--write {my_box.folder}/out" in [event.get("grant") for event in paths]
+    assert not (my_box.folder / "out/d").exists()
+
+
+@pytest.mark.parametrize("confined", [True, False])
+@pytest.mark.parametrize(("method", "status"), [("terminate", 7), ("kill", 137)])
+def test_signals_reach_the_server_and_its_status_comes_back(confined, method, status):
+    server = launch(shell("trap 'exit 7' TERM; sleep 60 & echo; wait"), Grants(), confined=confined, cwd="/")
+    with open(server.stdin, "w"), open(server.stdout) as stdout, open(server.stderr):
+        stdout.readline()
+        getattr(server, method)()
+        assert (server.wait(), stdout.read()) == (status, "")
+    server.close()
+
+
+def test_a_guard_that_reads_no_events_does_not_stall_the_server():
+    source = "import socket\nfor n in range(200, 5000):\n  try: socket.socket(2, 1, n)\n  except OSError: pass"
+    server = launch(shell(f"python3 -c '{source}'; echo done"), Grants(), cwd="/")
+    with open(server.stdin, "w"), open(server.stdout) as stdout, open(server.stderr):
+        assert stdout.readline() == "done\n"
+    server.close()
+
+
+@pytest.mark.parametrize(
+    ("grants", "message"),
+    [
+        (Grants(read=("/no/such/folder",)), "--read /no/such/folder: it does not exist"),
+        (Grants(write=("/proc/sys",)), "kernel's settings"),
+        (Grants(profile="other"), "choose from browser, default, strict"),
+    ],
+)
+def test_a_grant_that_makes_no_sense_is_a_clear_error(grants, message):
+    with pytest.raises(UsageError, match=message):
+        launch(shell("true"), grants)
+
+
+def test_a_program_in_the_working_directory_or_a_grant_is_never_trusted(tmp_path, monkeypatch):
+    (tmp_path / "only-here").touch(mode=0o755)
+    monkeypatch.setenv("PATH", f".:{tmp_path}")
+    monkeypatch.chdir(tmp_path)
+    assert machine.trusted_program("only-here", [str(tmp_path)]) is None
+    assert machine.trusted_program("only-here", []) == str(tmp_path / "only-here")
+
+
+def test_a_kernel_below_abi_2_is_refused_with_the_fix(my_box):
+    assert "Linux 5.19 or later" in my_box.shell("true", environ={"MCPGUARD_LANDLOCK_ABI": "1"}).refusal
+
+
+def test_doctor_proves_every_wall(box):
+    done = box.account.mcpguard("doctor", "--json", env=TIERS[box.tier])
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["ok"], bool(report["bubblewrap"]["path"])) == (0, True, box.has_mounts)
+    assert {"files", "network", "secrets", "processes", "limits", "lifetime"} <= {
+        row["wall"] for row in report["walls"]
+    }
+    assert False not in [row["works_unconfined"] for row in report["walls"]]
+
+
+def test_doctor_fails_where_no_sandbox_can_be_built(me):
+    done = me.mcpguard("doctor", env={"MCPGUARD_LANDLOCK_ABI": "0"})
+    assert (done.returncode, "lsm=" in done.stdout) == (1, True)
+
+
+def test_the_fix_for_apparmor_names_this_bubblewrap(tmp_path, monkeypatch):
+    (tmp_path / "switch").write_text("1\n")
+    monkeypatch.setattr(machine, "_APPARMOR", str(tmp_path / "switch"))
+    assert "profile bwrap /opt/bwrap flags=(unconfined) { userns, }" in machine.namespace_fix("/opt/bwrap")
