@@ -9,10 +9,8 @@ from mcpguard import folders
 from mcpguard.cli.options import json_option
 from mcpguard.cli.policy_common import report, writing
 from mcpguard.errors import UsageError
-from mcpguard.policy import distribution
 from mcpguard.policy.bundle import Bundle
 from mcpguard.policy.organisation import BUNDLE
-from mcpguard.policy.sources import read_text
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -26,8 +24,10 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @json_option
 def sign_command(file: str, key: Path, new_key: bool, output: Path, serial: int | None, as_json: bool) -> None:
     """Sign FILE, with the files that it extends, into one bundle."""
+    from mcpguard.policy import distribution
+
     bundle = distribution.pack(file, serial or time.time_ns() // 1_000_000)
-    if output.resolve() == key.resolve() or (output.exists() and not _is_bundle(output)):
+    if output.resolve() == key.resolve() or (output.exists() and not Bundle.at(output)):
         raise UsageError(f"{output} is not a bundle, and would be lost.\nChoose another --output.")
     with writing():
         public = distribution.create_key(key) if new_key else None
@@ -39,14 +39,6 @@ def sign_command(file: str, key: Path, new_key: bool, output: Path, serial: int 
         )
     facts = {"bundle": str(output), "serial": bundle.serial, "files": list(bundle.files)}
     report(as_json, facts | {"public_key": public and str(public)}, lines, quotes_input=False)
-
-
-def _is_bundle(path: Path) -> bool:
-    try:
-        Bundle.parse(read_text(str(path)), str(path))
-    except UsageError:
-        return False
-    return True
 
 
 @click.command("pull")
@@ -62,7 +54,9 @@ def _is_bundle(path: Path) -> bool:
 )
 @json_option
 def pull_command(url: str, keys: tuple[Path, ...], folder: Path, as_json: bool) -> None:
-    """Fetch the bundle at URL or a path, verify it and install it. If anything is wrong, the installed one stays."""
+    """Verify and install the bundle at URL or a path. If anything is wrong, the installed one stays."""
+    from mcpguard.policy import distribution
+
     with writing():
         bundle, is_new = distribution.pull(url, folder.absolute(), keys)
     line = (

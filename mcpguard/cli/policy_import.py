@@ -9,7 +9,6 @@ from mcpguard.cli.options import json_option
 from mcpguard.cli.policy_common import report, writing
 from mcpguard.errors import UsageError
 from mcpguard.notices import redactor
-from mcpguard.policy.registry import draft_from
 
 
 @click.command("import")
@@ -17,7 +16,9 @@ from mcpguard.policy.registry import draft_from
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the policy to this new file.")
 @json_option
 def import_command(entry: str, output: Path | None, as_json: bool) -> None:
-    """Draft a policy, with the command in its first lines, from an MCP Registry entry. Nothing is fetched or run."""
+    """Draft a command and a policy from an MCP Registry entry. Nothing is fetched or run."""
+    from mcpguard.policy.registry import draft_from
+
     draft = draft_from(entry)
     file = str(output.absolute()) if output else "policy.yaml"
     policy, command = draft.policy(file), draft.command(file)

@@ -4,10 +4,11 @@ import base64
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from mcpguard.errors import UsageError
-from mcpguard.policy.sources import Origin
+from mcpguard.policy.sources import Origin, read_text
 from mcpguard.policy.trust import Trust
 
 _FORMAT = 1
@@ -43,6 +44,14 @@ class Bundle:
         except (ValueError, TypeError, RecursionError):
             pass
         raise UsageError(f"{name}: not a policy bundle\n`mcpguard policy sign` makes one.")
+
+    @classmethod
+    def at(cls, path: Path) -> Self | None:
+        """None if no sound bundle is there."""
+        try:
+            return cls.parse(read_text(str(path)), str(path))
+        except UsageError:
+            return None
 
     def origin(self, path: str, trust: Trust | None) -> Origin:
         return Origin(path, trust, self.files, self.entry)

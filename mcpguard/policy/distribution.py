@@ -81,7 +81,7 @@ def pull(source: str, folder: Path, key_files: Sequence[Path]) -> tuple[Bundle, 
     target = folder / BUNDLE
     _require_loadable([*plain_files(folder, trust), bundle.origin(str(target), trust)])
     with _locked(folder):
-        if installed := _installed(target):
+        if installed := Bundle.at(target):  # a damaged one is simply replaced
             if installed.signed_bytes == bundle.signed_bytes:
                 return installed, False
             if bundle.serial <= installed.serial:
@@ -144,13 +144,6 @@ def _require_loadable(origins: Sequence[Origin]) -> None:
     builder = Builder()
     layers = [layer for origin in origins for layer in builder.layers(origin)]
     Policy([layer for layer in layers if not layer.scopes], Grants(), [], {})
-
-
-def _installed(path: Path) -> Bundle | None:
-    try:
-        return Bundle.parse(read_text(str(path)), str(path))
-    except UsageError:  # missing, or damaged and so in need of replacing
-        return None
 
 
 @contextlib.contextmanager

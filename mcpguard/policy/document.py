@@ -144,6 +144,10 @@ class Document:
         written = "".join(text.splitlines()[line : line + 1])
         if "\t" in written[: len(written) - len(written.lstrip("- \t"))]:
             cause, hint = "a tab in the indentation", "YAML indents with spaces only."
+        elif "\xa0" in "".join(text.splitlines()[max(line - 1, 0) : line + 1]):
+            cause, hint = "a no-break space on this line or the one before", "Retype the spaces."
+        elif written.startswith("```"):
+            cause, hint = "a Markdown fence", "Remove the lines with ```."
         return fault(self.file, line + 1, f"not valid YAML: {cause}", hint)
 
 

@@ -31,7 +31,7 @@ class Layer:
     lists: Mapping[str, Sequence[Stated]]
     """The items of lists by dotted key, such as `sandbox.read`. An empty list is present too."""
 
-    def applies(self, identity: Identity | None, person: Person | None) -> bool:
+    def applies(self, identity: Identity | None, person: Person) -> bool:
         return all(scope.applies(identity, person) for scope in self.scopes)
 
     def enforced(self) -> Self:

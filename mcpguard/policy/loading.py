@@ -33,9 +33,12 @@ def load_policy(
     files = [*(origins(organisation) if organisation else ()), *map(Origin.named, sources)]
     if not files:
         return Policy([], flags, [], stamps)
+    from mcpguard.policy import servers
     from mcpguard.policy.building import Builder
 
     builder = Builder()
     layers = [layer for origin in files for layer in builder.layers(origin)]
-    applying = [layer for layer in layers if layer.applies(identity, person)]
-    return Policy(applying, flags, builder.sources, stamps | builder.stamps)
+    if any(layer.scopes for layer in layers):
+        person = person or servers.Person.current()
+        layers = [layer for layer in layers if layer.applies(identity, person)]
+    return Policy(layers, flags, builder.sources, stamps | builder.stamps)

@@ -14,6 +14,7 @@ from mcpguard.policy.rules import Call, Hints, Rule
 from mcpguard.policy.spelling import fold, name_readings, plain_uri, uri_readings
 
 _NAMED = 5  # rules that a decision names at most
+_LONGEST_NAME = 1 << 16  # a URI has dozens of readings; past this it is unknown, and every tightening rule applies
 _PLANS = 512  # distinct sets of rules that stay indexed
 _ENCODED = re.compile(r"(?:%[0-9A-Fa-f]{2})++")
 
@@ -132,6 +133,8 @@ class _Targets:
         return {fold(glob), fold(_ENCODED.sub(lambda run: escape(unquote(run[0])), glob))}
 
     def caught(self, name: str) -> tuple[Rule, ...]:
+        if not self.tightening or len(name) > _LONGEST_NAME:
+            return self._sorted(rule for _, rule in self.tightening)
         readings = uri_readings(name) if self._is_uri else name_readings(name)
         return self._sorted(self.tightening[found][1] for text in readings for found in self._folded.matching(text))
 

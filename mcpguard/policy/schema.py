@@ -26,8 +26,9 @@ EXPRESSION = scalar(scalars.expression)
 LITERAL = scalar(scalars.literal, *_JSON_SCALARS)
 HOST_GRANT = scalar(scalars.host_grant)
 HOST_PATTERN = scalar(scalars.host_pattern)
-WORD = scalar(scalars.shaped(r"\w[\w.-]{0,63}", "one word of letters, digits, - and _"))
-LABEL = scalar(lambda value: scalars.shaped(r"\w[\w.-]{0,63}", "one word, or a list: [a, b]")(value).lower())
+_word = scalars.shaped(r"\w[\w.-]{0,63}", "one word of letters, digits, - and _")
+WORD = scalar(_word)
+FOLDED_WORD = scalar(lambda value: _word(value).lower())
 ACCOUNT = scalar(scalars.shaped(r"[^,*]+", "a name or a number, or a list of them"), "string", "integer")
 EFFECT = choice(*Effect)
 ACTION = choice(*Action)
@@ -80,7 +81,7 @@ _RULE = section(
             "Keys such as path, edits.*.path or **, each with its matchers. All must match.",
         ),
         **_BASE,
-        "after": (several(LABEL), "Applies once results with all of these labels have reached the host."),
+        "after": (several(FOLDED_WORD), "Applies once results with all of these labels have reached the host."),
         "annotations": (_ANNOTATIONS, "Applies to tools with these annotations."),
         "rate": (scalar(scalars.rate), "Matching calls past this rate, such as 10/min, are refused."),
         "max_calls": (COUNT, "Matching calls past this number in a session are refused."),
@@ -115,7 +116,7 @@ _RESOURCES = section({"memory": (SIZE, "For example 2GiB."), "processes": (COUNT
 _VARIABLE = scalars.shaped(r"[A-Za-z_]\w*(=.*)?", "a variable's NAME, or NAME=VALUE for a setting that is no secret")
 _SANDBOX = section(
     {
-        "profile": (WORD, "System paths, syscalls and limits for a kind of server."),
+        "profile": (FOLDED_WORD, "System paths, syscalls and limits for a kind of server."),
         "read": (listing(PATH), "Paths that the server may read."),
         "write": (listing(PATH), "Paths that the server may read and write."),
         "network": (listing(HOST_GRANT), "Hosts that it may reach. No port means 443 and 80."),
@@ -132,7 +133,7 @@ _CEILING = section(
         "write": (listing(PATH), "Write grants must lie in these."),
         "network": (listing(HOST_GRANT), "Network grants must fall under these."),
         "env": (listing(NAME_GLOB), "Globs of the variables that may be passed on or set."),
-        "profiles": (listing(WORD), "The profiles that may be used."),
+        "profiles": (listing(FOLDED_WORD), "The profiles that may be used."),
         "limits": (_RESOURCES, "The most that a server may be given."),
         "protect": (SWITCH, "If true, protection cannot be lifted."),
         "install_scripts": (SWITCH, "If false, install scripts cannot be turned on."),
@@ -192,7 +193,7 @@ _LAYER = {
     "ask": (_RULES, "Calls that need the user's consent."),
     "deny": (_RULES, "Calls that are refused."),
     "labels": (
-        table(LABEL, several(NAME_GLOB), may_be_empty=True),
+        table(FOLDED_WORD, several(NAME_GLOB), may_be_empty=True),
         "Labels for `after`, each with the tools whose results carry it.",
     ),
     "input": (_CONTENT, "What happens to findings on the way to the server."),
@@ -232,7 +233,7 @@ _TEST = section(
             table(TEXT, scalar(scalars.json_value, *_JSON_SCALARS, "array", "object"), may_be_empty=True),
             "Its arguments.",
         ),
-        "after": (listing(LABEL), "The labels that have been set."),
+        "after": (listing(FOLDED_WORD), "The labels that have been set."),
         "annotations": (_ANNOTATIONS, "The tool's annotations."),
         "server": (TEXT, "The server's command line or URL, for scoped sections."),
         "user": (ACCOUNT, "The user, for scoped sections."),

@@ -133,13 +133,10 @@ class Audience:
     users: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
 
-    def includes(self, identity: Identity | None, person: Person | None, *, loosely: bool = False) -> bool:
+    def includes(self, identity: Identity | None, person: Person, *, loosely: bool = False) -> bool:
         names = ServerPattern.resembles if loosely else ServerPattern.matches
         if self.servers and not (identity and any(names(server, identity) for server in self.servers)):
             return False
-        if not self.users and not self.groups:
-            return True
-        person = person or Person.current()
         return bool((not self.users or self.users & person.user) and (not self.groups or self.groups & person.groups))
 
 
@@ -148,6 +145,6 @@ class Scope:
     when: Audience
     unless: Audience | None
 
-    def applies(self, identity: Identity | None, person: Person | None) -> bool:
+    def applies(self, identity: Identity | None, person: Person) -> bool:
         is_exempt = self.unless and self.unless.includes(identity, person)
         return self.when.includes(identity, person, loosely=True) and not is_exempt

@@ -10,9 +10,9 @@ _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 _IGNORABLE = re.compile("[\t\n\r\u00ad\u0307\u200b-\u200f\u2060-\u2064\ufe00-\ufe0f\ufeff]")
 _ORIGIN = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*+://[^/?#]*+")
 _SUFFIX = re.compile("[?#]")
-_PADDING = "".join(map(chr, range(33)))
+PADDING = "".join(map(chr, range(33)))
 _DECODINGS = 3
-_DEFAULT_PORTS = {"http": "80", "https": "443", "ws": "80", "wss": "443", "ftp": "21"}
+DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21, "ssh": 22}
 
 
 def is_unreadable(text: str) -> bool:
@@ -66,7 +66,7 @@ def uri_readings(uri: str) -> set[str]:
     """Folded spellings of everything that some server would take this URI for."""
     readings = set()
     for decoded in _decodings(uri):
-        text = fold(decoded.strip(_PADDING))
+        text = fold(decoded.strip(PADDING))
         for whole in {text, _with_plain_origin(text.replace("\\", "/"))}:
             for part in {whole, whole.partition("#")[0], _split_suffix(whole)[0]}:
                 resolved = _without_dots(part)
@@ -79,7 +79,7 @@ def plain_uri(uri: str) -> str | None:
     *_, decoded = _decodings(uri)
     if is_unreadable(decoded) or unquote(decoded) != decoded:
         return None
-    if climbs(_SUFFIX.sub("/", fold(decoded.strip(_PADDING)).replace("\\", "/"))):
+    if climbs(_SUFFIX.sub("/", fold(decoded.strip(PADDING)).replace("\\", "/"))):
         return None
     return _split_suffix(uri)[0]
 
@@ -108,9 +108,9 @@ def _with_plain_origin(uri: str) -> str:
     scheme, _, rest = uri.partition(":")
     if scheme == "file":
         return "file:///" + (rest[2:].partition("/")[2] if rest.startswith("//") else rest).lstrip("/")
-    origin = _ORIGIN.match(f"{scheme}://{rest.lstrip('/')}" if scheme in _DEFAULT_PORTS else uri)
+    origin = _ORIGIN.match(f"{scheme}://{rest.lstrip('/')}" if scheme in DEFAULT_PORTS else uri)
     if not origin:
         return uri
     host, _, port = origin[0].rpartition("/")[2].rpartition("@")[2].partition(":")
-    port = "" if port.lstrip("0") in ("", _DEFAULT_PORTS.get(scheme)) else f":{port}"
+    port = "" if port.lstrip("0") in ("", str(DEFAULT_PORTS.get(scheme))) else f":{port}"
     return f"{scheme}://{host.rstrip('.')}{port}{origin.string[origin.end() :]}"

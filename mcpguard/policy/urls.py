@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mcpguard.grants import HostGrant
+from mcpguard.policy.spelling import DEFAULT_PORTS, PADDING
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 HostPattern = HostGrant | Network
@@ -18,9 +19,7 @@ _URL = re.compile(
 )
 _URL_START = re.compile(r"(?:https?+|wss?+|ftp):|[a-z][a-z0-9+.-]*+:[/\\]|[/\\]{2}\S", re.IGNORECASE)
 _NUMERIC_LABEL = re.compile(r"[0-9]++|0x[0-9a-f]*+")
-_PADDING = "".join(map(chr, range(33)))
 _HOSTLESS_SCHEMES = frozenset({"file", "javascript", "vbscript", "data", "blob", "about"})
-_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21, "ssh": 22}
 _LONGEST_NAME = 253
 
 
@@ -31,13 +30,13 @@ class Url(NamedTuple):
     path: str
 
     def __str__(self) -> str:
-        port = "" if self.port == _DEFAULT_PORTS.get(self.scheme) else f":{self.port}"
+        port = "" if self.port == DEFAULT_PORTS.get(self.scheme) else f":{self.port}"
         return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}{port}{self.path}"
 
 
 def looks_like_url(text: str) -> bool:
     """Browsers skip padding before a URL, and tabs and newlines within it."""
-    return _URL_START.match(text.lstrip(_PADDING).replace("\t", "").replace("\n", "").replace("\r", "")) is not None
+    return _URL_START.match(text.lstrip(PADDING).replace("\t", "").replace("\n", "").replace("\r", "")) is not None
 
 
 def parse_url(text: str) -> Url | None:
@@ -49,7 +48,7 @@ def parse_url(text: str) -> Url | None:
         host = _address(parts["address"]) if parts["address"] else _name(parts["name"].lower().removesuffix("."))
     except ValueError:
         return None
-    port = int(parts["port"]) if parts["port"] else _DEFAULT_PORTS.get(scheme)
+    port = int(parts["port"]) if parts["port"] else DEFAULT_PORTS.get(scheme)
     return Url(scheme, host, port, parts["path"] or "") if host and (port or 0) < 65536 else None
 
 

@@ -245,6 +245,12 @@ def test_an_observing_layer_reports_and_changes_nothing(load):
     assert (policy.limits, policy.pins) == (load().limits, True)
 
 
+def test_an_endless_uri_is_unknown(load):
+    uri = "db://" + "%2541/" * 20_000
+    assert effect(load("deny: [{tool: x}]"), uri, kind="resource") == "allow"
+    assert effect(load("deny: [{resource: x}]"), uri, kind="resource") == "deny"
+
+
 def test_names_from_a_peer_do_not_pile_up(load):
     policy = load("deny: [{resource: 'db://1*'}]")
     for number in range(10_000):

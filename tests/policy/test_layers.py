@@ -66,7 +66,7 @@ def test_elicitation_urls(load):
 def test_grants_add_up_and_limits_do_not(load):
     policy = load(
         "sandbox: {write: /a, env: [A, B=1], network: a.example, limits: {memory: 2GiB}, protect: off}",
-        "sandbox: {write: /b, profile: browser, limits: {memory: 1GB, processes: 9}, install_scripts: yes}",
+        "sandbox: {write: /b, profile: Browser, limits: {memory: 1GB, processes: 9}, install_scripts: yes}",
         flags=Grants(write=("/c",), settings={"B": "2", "C": "3"}),
     )
     assert policy.grants == Grants(

@@ -66,8 +66,10 @@ WALLS = st.fixed_dictionaries(
     {}, optional={"mode": one(["enforce", "observe"]), "ceiling": SANDBOXES, "sandbox": SANDBOXES}
 )
 SCALARS = one(
-    [*("x", "y", "xx", "1", "a.k", "/n/a", "/n/s/a", "/n/../m", "s", "x\0", '["x"]', '{"b": 1}')]
-    + [*("https://a.example/", "https://b.example", "http://u@a.example", 0, 1, 2, 3, Decimal("1.5"), True, None)]
+    [
+        *("x", "y", "xx", "1", "a.k", "/n/a", "/n/s/a", "/n/../m", "s", "x\x00", '["x"]', '{"b": 1}'),
+        *("https://a.example/", "https://b.example", "http://u@a.example", 0, 1, 2, 3, Decimal("1.5"), True, None),
+    ]
 )
 KEYS = one(["a", "a", "b", "b", "A", "a.b"])
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner), max_leaves=3)

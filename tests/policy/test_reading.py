@@ -86,6 +86,8 @@ BOMB = "a: &a0 [x, x]\n" + "".join(f"b{n}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)
         ("deny: []\n---\ndeny: []", 3, "a second YAML document"),
         ("deny:\n\t- tool: a", 2, "a tab in the indentation"),
         ("deny:\n\u00a0\u00a0- tool: a", 2, "unknown key"),
+        ("version:\u00a01\ndeny: []", 2, "a no-break space"),
+        ("```yaml\ndeny: []\n```", 1, "a Markdown fence"),
         ("version: 1\ndeny: [{tool: \x01}]", 2, "a control character"),
         (b"version: 1\n# gr\xf6\xdfe", 2, "not UTF-8"),
         ("deny:\n  - tool: *", 2, 'in quotes: "*"'),
