@@ -48,14 +48,14 @@ def kill_one_session(me, seed):
     for folder in (work, logs):
         folder.mkdir()
     command = [MCPGUARD, *guarded(work, "--log-dir", logs)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "bufsize": 0}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "bufsize": 0}
     # Most die among calls; one in eight as its log is being opened.
     has_begun = (lambda: received(work)) if seed % 8 else (lambda: any(logs.iterdir()))
     with subprocess.Popen(command, env=me.env, cwd=me.folder, **pipes) as guard, ThreadPoolExecutor() as pool:
         try:
             pool.submit(flood, guard, random.Random(seed))
             while not has_begun():
-                assert guard.poll() is None
+                assert guard.poll() is None, guard.stderr.read().decode()
                 time.sleep(0.002)
             time.sleep(chance.uniform(0, 0.1 if seed % 8 else 0.003))
         finally:
