@@ -73,6 +73,8 @@ def _assigned(text: bytes, keyword: int, position: int) -> Hit | None:
     backwards = text[max(keyword - 120, 0) : keyword][::-1]
     reach = run_end(_NAME_START, backwards, 0)
     name, before = text[keyword - reach : name_end], backwards[reach : reach + 1]
+    if backwards.startswith(b":DETCADER[", reach):  # a marker's kind, whoever wrote the marker
+        return None
     meaning = sense(name.decode())
     if meaning is Sense.MAYBE and (before in (b"?", b"&") or (b":eikoo" in backwards and b"s" in name.lower())):
         meaning = Sense.TOKEN  # in a link or a cookie, keys, signatures and sessions are what grants access

@@ -24,6 +24,7 @@ _ANCHORS = (
 )
 _MARKER, _ESCAPES, _BASE64 = range(len(_PROBES), len(_PROBES) + 3)  # their places in `_ANCHORS`
 _LAYERS = 3  # of encoding, one inside another
+_QUIET = 0.4  # seconds
 _WORTH_A_THREAD = 200_000  # bytes; Kingfisher works without the GIL
 
 
@@ -61,6 +62,26 @@ def _load(kingfisher: Future[kingfisher_sdk.Scanner]) -> _Engines:
     return _Engines(kingfisher.result(), anchors, cued)
 
 
+class _Tidying:
+    """Frees what reading definitions took, once they have stopped coming."""
+
+    _timer: threading.Timer | None = None
+
+    def postpone(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        timer = self._timer = threading.Timer(_QUIET, self._tidy)
+        timer.daemon = True
+        timer.start()
+
+    def _tidy(self) -> None:
+        weighing.release()
+        engines.return_freed_memory()
+
+
+_tidying = _Tidying()
+
+
 class Detector:
     def __init__(self, own_markers: markers.Markers, given: GivenSecrets) -> None:
         self._markers = own_markers
@@ -91,6 +112,7 @@ class Detector:
         if checks.injection:
             if is_definition:
                 hits += weighing.in_definition(text)
+                _tidying.postpone()
             elif places := cued.find(text.translate(SKELETON)):
                 hits += weighing.near(text, places[0])
         if checks.hidden_text and is_definition:

@@ -1,6 +1,7 @@
 """Loads the two compiled matchers from their caches: Kingfisher's rules and Hyperscan databases of our anchors."""
 
 import contextlib
+import fcntl
 import hashlib
 import threading
 from collections import defaultdict
@@ -13,14 +14,36 @@ import kingfisher_sdk
 from mcpguard import folders
 
 
-def _cache() -> Path:
-    return folders.private(folders.cache() / "detectors")
+def _cache() -> Path | None:
+    """None where it cannot be made: the report of just that must still be redacted."""
+    try:
+        return folders.private(folders.cache() / "detectors")
+    except OSError:
+        return None
 
 
 def load_kingfisher() -> kingfisher_sdk.Scanner:
+    cache = _cache()
+    with contextlib.ExitStack() as stack:
+        if cache:
+            # Compiling takes seconds. Of guards that start together, one does it and the others wait for its file.
+            with contextlib.suppress(OSError):
+                lock = stack.enter_context((cache / "compiling.lock").open("w"))
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if any(cache.glob("*.vscdb")):
+                stack.close()
+        rules = kingfisher_sdk.Rules(cache=cache is not None, cache_dir=cache)
     # No detection policy, which would let a comment switch a rule off, and no memory of earlier scans.
     # Base64 is decoded by `encodings`, for every detector at once.
-    return kingfisher_sdk.Scanner(kingfisher_sdk.Rules(cache_dir=_cache()), base64=False, dedup=False)
+    return kingfisher_sdk.Scanner(rules, base64=False, dedup=False)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what the compilers have freed, unless it is asked."""
+    import ctypes
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class Anchors:
@@ -45,15 +68,18 @@ def _note(group: int, _start: int, end: int, _flags: int, found: dict[int, list[
 
 
 def _database(groups: Sequence[Sequence[str]]) -> hyperscan.Database:
-    path = _cache() / f"{hashlib.sha256(repr(groups).encode()).hexdigest()[:32]}.hsdb"
-    # Hyperscan refuses a file that is damaged, or from another release or processor.
-    with contextlib.suppress(OSError, hyperscan.error):
-        return hyperscan.loadb(path.read_bytes(), hyperscan.HS_MODE_BLOCK)
+    cache = _cache()
+    path = cache and cache / f"{hashlib.sha256(repr(groups).encode()).hexdigest()[:32]}.hsdb"
+    if path:
+        # Hyperscan refuses a file that is damaged, or from another release or processor.
+        with contextlib.suppress(OSError, hyperscan.error):
+            return hyperscan.loadb(path.read_bytes(), hyperscan.HS_MODE_BLOCK)
     database = hyperscan.Database()
     database.compile(
         [pattern.encode() for group in groups for pattern in group],
         ids=[number for number, group in enumerate(groups) for _ in group],
     )
-    with contextlib.suppress(OSError):
-        folders.write_atomically(path, hyperscan.dumpb(database))
+    if path:
+        with contextlib.suppress(OSError):
+            folders.write_atomically(path, hyperscan.dumpb(database))
     return database

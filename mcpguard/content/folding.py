@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from mcpguard.content.search import Regex
+from mcpguard.content.search import Match, Regex
 
 _LOOK_ALIKES = {
     "a": "аαɑᴀ", "b": "вβьʙ", "c": "сϲςᴄ", "d": "ԁᴅ", "e": "еεєᴇ", "f": "ꜰ", "g": "ɡɢ", "h": "һнʜ", "i": "іιıɪ", "j": "јᴊ",
@@ -41,7 +41,7 @@ _CONTROLS = bytes(code for code in (*range(32), 127) if code not in b"\n\t\r")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _NOISE = re.compile(rb"\x1b\[[\d;]{0,40}[A-Za-z]|\\[nrt]")
 _SPACED_OUT = Regex(r"\b(?:[a-z0-9][ .*_/|-]{1,3}){3,}[a-z0-9]\b")
-_SPACER = re.compile(rb"(?<=\w)[ .*_/|-](?=[a-z0-9])")
+_LONE_SPACE = re.compile(rb"(?<! ) (?! )")
 
 
 def fold(text: bytes) -> bytes:
@@ -50,8 +50,14 @@ def fold(text: bytes) -> bytes:
         # A lone surrogate or a character cut in half is not UTF-8, and is dropped with the invisible ones.
         text = _NOT_ASCII.sub(lambda run: run[0].translate(_PLAIN), text.decode(errors="ignore")).encode()
     text = _NOISE.sub(b" ", text).translate(None, _CONTROLS).lower()
-    joined: bytes = _SPACED_OUT.compiled.sub(lambda letters: _SPACER.sub(b"", letters[0]), text)
+    joined: bytes = _SPACED_OUT.compile().sub(_close_up, text)
     return joined
+
+
+def _close_up(letters: Match) -> bytes:
+    """Between letters there are signs and between words spaces, or else one space and several."""
+    closed: bytes = letters[0].translate(None, b".*_/|-")
+    return closed if len(closed) < len(letters[0]) * 0.8 else _LONE_SPACE.sub(b"", closed)
 
 
 _PIECE = re.compile(r"\\.|\[(?:\\.|[^\]])*\]|\(\?\w*:|\{[\d,]+\}|\.\.\.|.", re.DOTALL)

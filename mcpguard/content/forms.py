@@ -58,4 +58,4 @@ def _requests(text: str) -> bool:
 
 
 def _says(regex: Regex, folded: bytes) -> bool:
-    return any(match[1] is None for match in regex.compiled.finditer(folded))
+    return any(match[1] is None for match in regex.compile().finditer(folded))

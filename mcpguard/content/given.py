@@ -46,7 +46,7 @@ class GivenSecrets:
 
 
 def _secrets_in(name: str, value: bytes) -> Iterator[bytes]:
-    for password in _URL_PASSWORD.compiled.findall(value):
+    for password in _URL_PASSWORD.compile().findall(value):
         yield from (password, unquote_to_bytes(password))
     if is_setting(value):
         return

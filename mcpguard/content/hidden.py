@@ -141,5 +141,5 @@ _OUT_OF_PLACE = {
 def in_definition(text: bytes) -> Iterator[Hit]:
     """Output may move the cursor or be padded. A definition has no reason to, but to get text out of sight."""
     for kind, regex in _OUT_OF_PLACE.items():
-        for match in regex.compiled.finditer(text):
+        for match in regex.compile().finditer(text):
             yield _hit(kind, *match.span(), strong=kind != "padding")

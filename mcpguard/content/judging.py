@@ -126,6 +126,11 @@ _COUNTING = re.compile(rb"(?i)0?12345[06-9]*+|abcdef[g-z]*+|(.)\1{7,}+")
 _ENOUGH = 96
 
 
+def is_open_name(name: str) -> bool:
+    """Whether it names a key or token that is meant to be seen, such as a public key or a page's token."""
+    return name.lower().endswith(("key", "token")) and sense(name) is Sense.NONE
+
+
 def is_placeholder(value: bytes) -> bool:
     return bool(_FILLER.search(value[:SAMPLE].lower()) or _TEMPLATE.match(value[:SAMPLE]))
 

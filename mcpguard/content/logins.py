@@ -76,6 +76,12 @@ _SYNTAXES = (
         r"""(?i)(?:auth ?= ?|Auth|\.login|Credential)\(["']([^\s"']+)["'], ?["']([^\s"']+)["']""",
         lambda password, _user: judge(password, Sense.PASSWORD),
     ),
+    _probe(  # the two halves of an AWS key, side by side as in the file that the console hands out
+        "aws-secret-access-key",
+        r"A[KS]IA[A-Z0-9]{16}\W{1,6}[\w/+]{40}",
+        r"(A[KS]IA[A-Z0-9]{16})[\s,:;|\"']{1,6}([A-Za-z0-9/+]{40,})",
+        _token,
+    ),
     _probe(  # a line of `.pgpass`
         "password",
         r":(?:5432|5433|6432):[\w*-]+:[\w.-]+:",
@@ -107,7 +113,7 @@ def _private_keys(text: bytes, places: list[int]) -> Iterator[Hit]:
     for regex, before, after in (_PRIVATE_KEY, 100, 600), (_NUMBERED, 100, _LONGEST_KEY), (_KEY_TAIL, _LONGEST_KEY, 20):
         for match in regex.near(text, places, before, after):
             if regex is _PRIVATE_KEY:  # the window may have ended between two lines
-                match = regex.compiled.match(text, match.start())
+                match = regex.compile().match(text, match.start())
             start, end = match.start(), run_end(_CUT_SHORT, text, match.end())
             body = _KEY_DIGITS.sub(b"", match[1])
             if found.isdisjoint((start, end)) and len(set(body[:64])) > 12:

@@ -7,7 +7,7 @@ from functools import cache
 import kingfisher_sdk
 
 from mcpguard.content.findings import Category, Hit
-from mcpguard.content.judging import looks_like_key
+from mcpguard.content.judging import is_open_name, looks_like_key
 from mcpguard.content.search import Probe, Regex
 
 # Kingfisher reads text with many NULs as UTF-16, and most of its rules want a space or quote after a key.
@@ -17,6 +17,7 @@ _FOR_KINGFISHER = bytes.maketrans(_BLANKED, b" " * len(_BLANKED))
 _TOO_WIDE = ("private-key", "generic-credential-uri", "mongodb-connection-string", "curl-auth", "gcp-service-account",
              "gcp-application-default")  # fmt: skip
 _IDENTIFIERS = ("-id", "-url", "-host", "-name", "-username", "-address", "-repository", "-domain", "-public-key")
+_NAME_BACKWARDS = re.compile(rb"\W++([\w-]+)")
 
 
 def kingfisher_hits(scanner: kingfisher_sdk.Scanner, text: bytes) -> list[Hit]:
@@ -26,11 +27,17 @@ def kingfisher_hits(scanner: kingfisher_sdk.Scanner, text: bytes) -> list[Hit]:
         location = finding.location
         start, end = location["start_offset"], location["end_offset"]
         secret = text[start:end]
-        if not kind.startswith(_TOO_WIDE) and looks_like_key(secret):
+        if not kind.startswith(_TOO_WIDE) and looks_like_key(secret) and not _is_open(kind, text, start):
             # Invisible findings count too: the secret half of an AWS key is one.
             is_secret = not kind.endswith(_IDENTIFIERS) or kind.endswith(("webhook-url", "key-id"))
             hits.append(Hit(Category.SECRETS, kind, start, end, is_secret, secret, provider=is_secret))
     return hits
+
+
+def _is_open(kind: str, text: bytes, start: int) -> bool:
+    """The rule for AWS secrets takes any 40 characters after the word `key` or `token`."""
+    name = _NAME_BACKWARDS.match(text[max(start - 80, 0) : start][::-1])
+    return kind == "aws-secret-access-key" and name is not None and is_open_name(name[1][::-1].decode())
 
 
 @cache

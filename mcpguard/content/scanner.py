@@ -1,7 +1,9 @@
 """The one way in: scan a message, redact what was found, scrub what will be stored."""
 
-import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from mcpguard.content.judging import Sense, is_setting, sense
 from mcpguard.content.markers import Markers, marker
 from mcpguard.content.patterns import Patterns
 from mcpguard.content.search import utf8
+from mcpguard.content.stream import Stream
 
 __all__ = ["Profile", "Scanner", "Stream", "is_secret_name", "warm_up"]
 
@@ -77,34 +80,27 @@ class Scanner:
 
     def scrub_command(self, argv: Sequence[str]) -> list[str]:
         """Also takes the value of any flag or variable with a secret's name, however it looks."""
-        scrubbed = []
-        for previous, argument in zip(["", *argv], argv, strict=False):
-            name, equals, value = argument.partition("=")
-            if previous.startswith("-") and "=" not in previous and not argument.startswith("-"):
-                argument = self._scrub_value(previous, argument)
-            if equals and argument.startswith(name):
-                argument = f"{name}={self._scrub_value(name, value)}"
-            scrubbed.append(argument)
-        # On one line, `curl -u` and `mysql -p` are seen with their commands.
-        line = self.scrub(" ".join(scrubbed))
-        lost = [word for word in " ".join(scrubbed).split() if word not in line]
-        return [
-            self._scrub_words(argument, lost) if argument == (clean := self.scrub(argument)) else clean
-            for argument in scrubbed
-        ]
+        arguments = self.scrub([self._scrub_named(*pair) for pair in pairwise(["", *argv])])
+        # On one line, `-u` and `-p` are seen together with their commands.
+        line = " ".join(arguments)
+        text = document.from_value(line)
+        starts = list(accumulate((len(argument) + 1 for argument in arguments), initial=0))
+        findings = []
+        for found in self._findings(self._detector.detect(text, _ONLY_SECRETS), line, text):
+            for index in range(bisect_right(starts, found.start) - 1, bisect_left(starts, found.end)):
+                start, end = max(found.start - starts[index], 0), min(found.end, starts[index + 1] - 1) - starts[index]
+                findings.append(replace(found, path=(index,), start=start, end=end, inner=None))
+        return list(self.redact(arguments, findings))
 
-    def _scrub_value(self, name: str, value: str) -> str:
-        is_named = name.replace("-", "_").isidentifier() and sense(name) >= Sense.TOKEN
-        return self._marker("credential", value) if is_named and not is_setting(utf8(value)) else value
+    def _scrub_named(self, previous: str, argument: str) -> str:
+        follows_flag = previous.startswith("-") and not argument.startswith("-") and _names_a_secret(previous)
+        name, equals, value = ("", "", argument) if follows_flag else argument.partition("=")
+        if (follows_flag or _names_a_secret(name)) and not is_setting(utf8(value)):
+            return name + equals + marker("credential", self.fingerprint(value))
+        return argument
 
-    def _scrub_words(self, argument: str, lost: list[str]) -> str:
-        return self._marker("credential", argument) if argument in lost else argument
-
-    def _marker(self, kind: str, secret: str) -> str:
-        return marker(kind, self.fingerprint(secret))
-
-    def stream(self) -> "Stream":
-        return Stream(self)
+    def stream(self) -> Stream:
+        return Stream(self.scrub, self.fingerprint)
 
     def fingerprint(self, secret: str) -> str:
         """As in the secret's markers, whichever detector found it and in whichever encoding."""
@@ -138,33 +134,13 @@ class Scanner:
         )
 
 
+def _names_a_secret(flag: str) -> bool:
+    is_switch = flag.lstrip("-").startswith(("no-", "skip-", "disable-", "enable-", "use-", "require-", "ask-"))
+    return flag.replace("-", "_").replace(".", "_").isidentifier() and not is_switch and sense(flag) >= Sense.TOKEN
+
+
 def _defines(value: Json) -> bool:
     if type(value) is not dict:
         return False
     body = value.get("result", value)
     return type(body) is dict and not _DEFINING_KEYS.isdisjoint(body)
-
-
-_KEY_OPENS = re.compile(r"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY|Private-Lines: ")
-_KEY_CLOSES = re.compile(r"END [A-Z0-9 ]{0,20}PRIVATE KEY|Private-MAC: ")
-_KEY_LINE = re.compile(r"(?<![\w+/])(?:[A-Za-z0-9+/]{16,}+=*+|[A-Za-z0-9+/]++=*+(?=[\"',\s]{0,4}$))")
-_LINES_IN_A_KEY = 220
-
-
-class Stream:
-    """Scrubs text that arrives a line at a time, such as stderr, where a private key spans many lines."""
-
-    def __init__(self, scanner: Scanner) -> None:
-        self._scanner = scanner
-        self._key_lines_left = 0
-
-    def scrub(self, line: str) -> str:
-        scrubbed: str = self._scanner.scrub(line)
-        if _KEY_CLOSES.search(line):
-            self._key_lines_left = 0
-        elif _KEY_OPENS.search(line):
-            self._key_lines_left = _LINES_IN_A_KEY
-        elif self._key_lines_left:
-            self._key_lines_left -= 1
-            return _KEY_LINE.sub(lambda run: marker("private-key", self._scanner.fingerprint(run[0])), line)
-        return scrubbed

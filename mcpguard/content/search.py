@@ -7,7 +7,6 @@ matches, where nothing can backtrack and RE2's wrapper would cost more than the 
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import re2
@@ -35,14 +34,20 @@ class Regex:
 
     def __init__(self, pattern: str) -> None:
         self.pattern = pattern
+        self._compiled = None
 
-    @cached_property
-    def compiled(self) -> Any:
-        return re2.compile(self.pattern.encode(), _BYTEWISE)
+    def compile(self) -> Any:
+        compiled = self._compiled = self._compiled or re2.compile(self.pattern.encode(), _BYTEWISE)
+        return compiled
+
+    def release(self) -> None:
+        """Free the program and the automaton that it has grown. The next use compiles it again."""
+        self._compiled = None
+        re2.purge()
 
     def near(self, text: bytes, places: list[int], before: int, after: int = 0) -> Iterator[Match]:
         """The matches around `places`. One that reaches the edge of its window is followed to its real end."""
-        regex, position = self.compiled, 0
+        regex, position = self.compile(), 0
         for start, end in windows(places, before, after, len(text)):
             position = max(position, start)
             while position < end and (match := regex.search(text, position, end)):

@@ -41,7 +41,7 @@ def scores(folded: bytes, sentence_ends: list[int]) -> Iterator[Scored]:
     """For each sentence, and each pair of neighbours in one string, that touches a topic."""
     touched: defaultdict[int, int] = defaultdict(int)
     for number, regex in enumerate(load().regexes):
-        for match in regex.compiled.finditer(folded):
+        for match in regex.compile().finditer(folded):
             touched[bisect_right(sentence_ends, match.start())] |= 1 << number
     for index, topics in touched.items():
         start, end = sentence_ends[index - 1], sentence_ends[index]

@@ -45,7 +45,16 @@ class _Verdict(NamedTuple):
 def prepare() -> None:
     """Compile what every listing needs, before the first one comes."""
     for regex in (*(way[0] for signal in signals.load() for way in signal.ways), *topics.load().regexes):
-        regex.compiled  # noqa: B018  # a cached property
+        regex.compile()
+
+
+def release() -> None:
+    """Listings come at the start of a session, and what reads them takes up to 25 MB."""
+    for regex in (
+        *(regex for signal in signals.load() for way in signal.ways for regex in way),
+        *topics.load().regexes,
+    ):
+        regex.release()
 
 
 def near(text: bytes, places: list[int]) -> Iterator[Hit]:
@@ -125,7 +134,7 @@ class _Reading:
 
     def _spans(self, regex: Regex) -> list[Span]:
         if regex not in self._matches:
-            self._matches[regex] = [match.span() for match in regex.compiled.finditer(self.folded)]
+            self._matches[regex] = [match.span() for match in regex.compile().finditer(self.folded)]
         return self._matches[regex]
 
     def _counts(self, signal: Signal, start: int) -> bool:
@@ -137,7 +146,7 @@ class _Reading:
         index = bisect_right(self._sentence_ends, place)
         start = max(self._sentence_ends[index - 1], place - _NEARBY)
         end = min(self._sentence_ends[index], place + _NEARBY)
-        return any(self._counts(signal, match.start()) for match in regex.compiled.finditer(self.folded, start, end))
+        return any(self._counts(signal, match.start()) for match in regex.compile().finditer(self.folded, start, end))
 
     @cached_property
     def _sentence_ends(self) -> list[int]:
