@@ -46,6 +46,8 @@ class Setup:
 
 
 def prepare(invocation: Invocation) -> Setup:
+    if not (invocation.command or invocation.url):
+        raise UsageError("Give the server's command after `--`, as in: -- npx -y some-server")
     _refuse_secret_settings(invocation.grants)
     identity = _identify(invocation)
     policy = policy_for(invocation, identity)
@@ -61,7 +63,7 @@ def prepare(invocation: Invocation) -> Setup:
 
 
 def policy_for(invocation: Invocation, identity: Identity) -> Policy:
-    return load_policy(invocation.policies, invocation.grants, identity)
+    return load_policy(invocation.policies, invocation.grants, identity, organisation=folders.ORGANISATION)
 
 
 def admit(invocation: Invocation, identity: Identity, policy: Policy) -> list[str]:

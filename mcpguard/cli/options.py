@@ -57,8 +57,6 @@ def guard_options(function: Callable[..., None]) -> Callable[..., None]:
             env=tuple(variable for variable, is_set, _ in variables if not is_set),
             settings={variable: value for variable, is_set, value in variables if is_set},
         )
-        if not command and not others.get("url"):
-            raise UsageError("Give the server's command after `--`, as in: -- npx -y some-server")
         folder = Path(_absolute(log_dir)) if log_dir is not None else None
         function(invocation=Invocation(command, None, policies, grants, name, folder, not no_sandbox), **others)
 

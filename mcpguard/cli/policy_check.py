@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import click
 
-from mcpguard.cli.options import json_option
-from mcpguard.cli.policy_common import METHODS, identify, optional_server, report
+from mcpguard.cli.options import guard_options, json_option
+from mcpguard.cli.policy_common import METHODS, identify, report
 from mcpguard.errors import UsageError
 from mcpguard.policy import lint
 from mcpguard.policy.building import Builder
@@ -22,7 +22,7 @@ from mcpguard.startup import Invocation
 
 @click.command("check")
 @click.argument("file")
-@optional_server
+@guard_options
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @json_option
 def check_command(file: str, invocation: Invocation, strict: bool, as_json: bool) -> None:

@@ -1,14 +1,11 @@
 """What the `policy` subcommands share: trying a call without a server, and printing."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import click
 
-from mcpguard.cli.options import guard_options
 from mcpguard.cli.output import print_json
 from mcpguard.errors import GuardError
 from mcpguard.identity import Identity
@@ -18,25 +15,9 @@ from mcpguard.policy.model import ALLOWED, Decision, Effect, RuleRef
 from mcpguard.policy.servers import Person
 from mcpguard.protocol import methods
 from mcpguard.protocol.wire import Json
-from mcpguard.startup import Invocation
 from mcpguard.terminal import printable
 
 METHODS = {**methods.FROM_HOST.methods, **methods.FROM_SERVER.methods}
-
-
-def optional_server(function: Callable[..., None]) -> Callable[..., None]:
-    """As `guard_options`, but `invocation.command` may be empty."""
-
-    @guard_options
-    @functools.wraps(function)
-    def restored(*, invocation: Invocation, given: tuple[str, ...], **options: Any) -> None:
-        function(invocation=replace(invocation, command=given), **options)
-
-    @functools.wraps(restored)
-    def accepting(*, command: tuple[str, ...], **options: Any) -> None:
-        restored(command=command or ("",), given=command, **options)
-
-    return accepting
 
 
 def identify(command: Sequence[str]) -> Identity | None:

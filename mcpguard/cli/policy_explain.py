@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 import click
 
-from mcpguard.cli.options import json_option
-from mcpguard.cli.policy_common import Trial, identify, impersonate, optional_server, report, rule_json
+from mcpguard.cli.options import guard_options, json_option
+from mcpguard.cli.policy_common import Trial, identify, impersonate, report, rule_json
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.layer import Layer
@@ -18,7 +18,7 @@ from mcpguard.startup import Invocation
 
 
 @click.command("explain")
-@optional_server
+@guard_options
 @click.option("--tool", metavar="NAME", help="Judge a call of this tool.")
 @click.option("--resource", metavar="URI", help="Judge a read of this resource.")
 @click.option("--prompt", metavar="NAME", help="Judge a use of this prompt.")

@@ -62,7 +62,7 @@ class Policy:
         self.sources = sources
         self.digest = hashlib.sha256("".join(source.digest for source in sources).encode()).hexdigest()
         self.files = tuple(path for path in stamps if os.path.isfile(path))
-        self._stamps = stamps
+        self.stamps = stamps
         self._router: Router | None = None
         if layers:
             from mcpguard.policy import router
@@ -103,4 +103,4 @@ class Policy:
 
     def stale(self) -> bool:
         """Whether one of its files, or the organisation's folder, has changed since it was loaded."""
-        return any(stamp(path) != seen for path, seen in self._stamps.items())
+        return any(stamp(path) != seen for path, seen in self.stamps.items())

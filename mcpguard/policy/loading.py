@@ -42,3 +42,11 @@ def load_policy(
         person = person or servers.Person.current()
         layers = [layer for layer in layers if layer.applies(identity, person)]
     return Policy(layers, flags, builder.sources, stamps | builder.stamps)
+
+
+def with_earlier_own_layers(organisation: Policy, earlier: Policy, flags: Grants) -> Policy:
+    """A user's broken edit must not hold back the organisation's change."""
+    own = [layer for layer in earlier.layers if not layer.is_organisation]
+    sources = [*organisation.sources, *(source for source in earlier.sources if not source.is_organisation)]
+    # The earlier stamps keep it stale, so that the user's next edit is seen.
+    return Policy([*organisation.layers, *own], flags, sources, {**organisation.stamps, **earlier.stamps})

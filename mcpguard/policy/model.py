@@ -169,3 +169,4 @@ class Source:
     path: str
     text: str
     digest: str
+    is_organisation: bool = False

@@ -99,7 +99,7 @@ class Origin:
             if self.trust and not self.is_shipped:  # shipped policies are as safe as our own code
                 self.trust.require(self.path)
             text = read_text(self.path)
-        return Source(self.name, text, hashlib.sha256(text.encode()).hexdigest())
+        return Source(self.name, text, hashlib.sha256(text.encode()).hexdigest(), self.trust is not None)
 
     def absolute(self, path: str) -> str:
         return normal_path(os.path.join(os.path.dirname(self.path), self._expanded(path)))

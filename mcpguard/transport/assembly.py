@@ -4,12 +4,14 @@ import contextlib
 import os
 from collections.abc import Callable
 
+from mcpguard import folders
 from mcpguard.audit.writer import SessionLog
 from mcpguard.content.keys import installation_key
 from mcpguard.content.scanner import Scanner
 from mcpguard.errors import GuardError
 from mcpguard.guard.session import Session
-from mcpguard.policy.engine import Policy
+from mcpguard.policy.engine import CeilingError, Policy
+from mcpguard.policy.loading import load_policy, with_earlier_own_layers
 from mcpguard.protocol.wire import Object
 from mcpguard.startup import Setup, admit, policy_for
 from mcpguard.state.consents import SessionConsents
@@ -74,31 +76,46 @@ class LiveSession:
         self.outlet.tell_user(server.summary)
 
     def refresh_policy(self) -> bool:
-        """Takes up changed rules. False while a broken edit keeps the old ones in force."""
+        """Takes up changed rules. False while a broken edit keeps old ones in force."""
         if not self.policy.stale():
             return True
         invocation, identity = self._setup.invocation, self._setup.identity
+        organisation = None
         try:
-            policy = policy_for(invocation, identity)
-            self.guard.adopt(policy)
+            # Against the grants that the server really has, whatever the user's files say by now.
+            organisation = load_policy([], self._setup.policy.grants, identity, organisation=folders.ORGANISATION)
+            self._adopt(policy_for(invocation, identity))
         except GuardError as error:
+            if organisation:
+                with contextlib.suppress(GuardError):
+                    self._adopt(with_earlier_own_layers(organisation, self.policy, invocation.grants))
+            elif isinstance(error, CeilingError):
+                self._halt(str(error))
             if str(error) != self._last_policy_error:
                 self._last_policy_error = str(error)
                 self.outlet.note("policy", outcome="kept", error=str(error))
                 self.outlet.tell_user(f"keeping the old rules, because the changed policy cannot be used: {error}")
             return False
+        self._last_policy_error = None
+        return True
+
+    def _adopt(self, policy: Policy) -> None:
+        started = self._setup.policy
+        self.guard.adopt(policy)
         if policy.digest != self.policy.digest:
             self.outlet.note("policy", outcome="reloaded", **_described(policy))
-            later = policy.grants != self._setup.policy.grants or policy.audit != self._setup.policy.audit
+            later = policy.grants != started.grants or policy.audit != started.audit
             remark = "; `sandbox` and `audit` change at the server's next start" if later else ""
             self.outlet.tell_user(f"took up the changed rules ({policy.digest[:12]}){remark}")
-        self.policy, self._last_policy_error = policy, None
+        self.policy = policy
         try:
-            admit(invocation, identity, policy)
+            admit(self._setup.invocation, self._setup.identity, policy)
         except GuardError as error:
-            self.guard.halt(str(error))
-            self._stop(str(error))
-        return True
+            self._halt(str(error))
+
+    def _halt(self, reason: str) -> None:
+        self.guard.halt(reason)
+        self._stop(reason)
 
     def close(self, status: int | None, reason: str) -> None:
         self.outlet.checkpoint()

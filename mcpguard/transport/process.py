@@ -1,5 +1,6 @@
 """A server that runs here, on pipes."""
 
+import os
 import signal
 from typing import TYPE_CHECKING
 
@@ -85,6 +86,8 @@ class ProcessPeer(ServerPeer):
 
     def close(self) -> None:
         self._server.close()
+        os.close(self._server.stdout)
+        os.close(self._server.stderr)
 
     async def _read_events(self, observer: Observer) -> None:
         while self._server.events is not None:

@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mcpguard import folders
 from mcpguard.audit.writer import LogError
 from mcpguard.content.scanner import Scanner
 from mcpguard.guard.passage import TO_HOST
+from mcpguard.policy.trust import Trust
 from tests.guard.conversation import fake_key, meta, text, words_of
 from tests.protocol.values import SPELLINGS, TEXT, same, values, write
 
@@ -264,3 +266,33 @@ def test_changed_rules_are_taken_up_and_a_broken_edit_keeps_the_old_ones(convers
     assert "no-delete" in talk.refusal("delete")
     assert [record["outcome"] for record in talk.log("policy")] == ["reloaded", "kept"]
     assert any("keeping the old rules" in line for line in stderr)
+
+
+@pytest.fixture
+def organisation(tmp_path, monkeypatch):
+    folder = tmp_path / "organisation"
+    folder.mkdir()
+    monkeypatch.setattr(folders, "ORGANISATION", folder)
+    monkeypatch.setattr(Trust, "require", lambda self, path: None)  # the scratch folder's owner has its own tests
+    return folder / "policy.yaml"
+
+
+def test_a_users_broken_edit_does_not_hold_back_the_organisations_change(converse, organisation):
+    talk = converse("deny: [{id: own, tool: other}]")
+    talk.files[0].write_text("deny: [")
+    organisation.write_text(NO_DELETE)
+    talk.live.refresh_policy()
+    assert ("no-delete" in talk.refusal("delete"), "own" in talk.refusal("other")) == (True, True)
+    talk.files[0].write_text("version: 1")
+    assert talk.live.refresh_policy()
+    assert talk.call("other")[0] != []
+
+
+@pytest.mark.parametrize("change", ["ceiling: {read: []}", "servers: [{npm: other}]"])
+def test_a_server_that_the_organisation_no_longer_admits_is_stopped(converse, organisation, change):
+    talk = converse("sandbox: {read: [/srv]}")
+    talk.files[0].write_text("version: 1")  # its sandbox still has the grant
+    organisation.write_text(change)
+    talk.live.refresh_policy()
+    assert str(organisation) in talk.stopped[0]
+    assert str(organisation) in talk.refusal("echo")
