@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 NODE_TOOLS := $(if $(shell command -v npm),.tools/node/ready)
 
-.PHONY: test lint tools
+.PHONY: test demo lint tools
 
 test: tools
 	$(BIN)/pytest -n auto
+
+demo: .venv/installed .tools/python/ready
+	@$(BIN)/python docs/demo.py .tools/python/bin/mcp-server-git
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -14,8 +17,12 @@ lint: .venv/ready
 
 tools: .venv/ready .tools/python/ready $(NODE_TOOLS)
 
-.venv/ready: pyproject.toml
+.venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/ready: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 

@@ -1,0 +1,77 @@
+"""Time to the first `tools/list`, the time that `--help` takes, and an idle guard's memory."""
+
+import json
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+from tests.bench.harness import Connection, print_table, scratch
+from tests.bench.scaling import private_memory
+from tests.support import MCPGUARD, PYTHON_TOOLS, TOOLS
+
+RUNS = 15
+SRT_SETTINGS = {
+    "network": {"allowedDomains": [], "deniedDomains": []},
+    "filesystem": {"denyRead": [], "allowWrite": [], "denyWrite": []},
+}
+
+
+def first_listing(commands, folder, env):
+    """Median milliseconds of each, taking turns, after one run that warms the caches."""
+    times = [[] for _ in commands]
+    for _ in range(RUNS + 1):
+        for own, command in zip(times, commands, strict=True):
+            started = time.perf_counter()
+            connection = Connection(command, folder, env)
+            own.append(time.perf_counter() - started)
+            connection.close()
+    return [statistics.median(own[1:]) * 1000 for own in times]
+
+
+def helpers_of(pid):
+    """The guard and its own processes: all below it that do not run the server."""
+    children = [
+        int(child) for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()
+    ]
+    is_server = Path(f"/proc/{pid}/cmdline").read_bytes().startswith(bytes(PYTHON_TOOLS))
+    return [] if is_server else [pid, *(helper for child in children for helper in helpers_of(child))]
+
+
+def main():
+    with scratch() as (folder, env):
+        (folder / "srt.json").write_text(json.dumps(SRT_SETTINGS))
+        (folder / "files").mkdir()
+        clock = [PYTHON_TOOLS / "mcp-server-time"]
+        srt = [TOOLS / "peers/node_modules/.bin/srt", "--settings", "srt.json", *clock]
+        guard = [MCPGUARD, "run"]
+        commands = [clock, srt, [*guard, "--", *clock], [*guard, "-p", "time", "--", *clock]]
+        direct, theirs, *ours = first_listing(commands, folder, env)
+        print_table(
+            ["mcp-server-time", "Direct, ms", "We add, ms", "sandbox-runtime adds, ms", "Share", "Target"],
+            [
+                [name, direct, own - direct, theirs - direct, (own - direct) / (theirs - direct), 0.5]
+                for name, own in zip(["default policy", "with a policy file"], ours, strict=True)
+            ],
+        )
+
+        npx = ["npx", "-y", "@modelcontextprotocol/server-filesystem", folder / "files"]
+        direct, own = first_listing([npx, [*guard, "--read", npx[-1], "--", *npx]], folder, env)
+        print_table(["Warm npx, direct, ms", "Guarded, ms", "Ratio", "Target"], [[direct, own, own / direct, "< 1"]])
+
+        times = []
+        for _ in range(RUNS):
+            started = time.perf_counter()
+            subprocess.run([MCPGUARD, "--help"], env=env, stdout=subprocess.DEVNULL, check=True)
+            times.append((time.perf_counter() - started) * 1000)
+        idle = Connection([*guard, "-p", "time", "--", *clock], folder, env)
+        memory = sum(map(private_memory, helpers_of(idle.process.pid)))
+        idle.close()
+        print_table(
+            ["Measure", "Ours", "Target"],
+            [["--help, ms", statistics.median(times), 100], ["Idle private memory, with helpers, MB", memory, 80]],
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""A server that does as its calls say, good or bad. Needs only the standard library."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+
+def write(data):
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def reply(id, result):
+    write(json.dumps({"result": result, "jsonrpc": "2.0", "id": id}).encode() + b"\n")
+
+
+def say(id, text):
+    reply(id, {"content": [{"type": "text", "text": text}]})
+
+
+def act(id, name, arguments, line):
+    match name:
+        case "mirror":  # the request's very bytes, inside the answer
+            write(b'{"jsonrpc":"2.0","id":%b,"result":{"got":%b}}\r\n' % (json.dumps(id).encode(), line.strip()))
+            return None
+        case "big":
+            say(id, "word " * (arguments["size"] // 5))
+            return
+        case "env":
+            print(f"starting with {os.environ.get(arguments['name'])}", file=sys.stderr, flush=True)
+            say(id, str(os.environ.get(arguments["name"])))
+            return
+        case "crash":
+            os._exit(arguments["status"])
+        case "hang":
+            return None
+        case "stop_reading":
+            time.sleep(600)
+        case "endless_line":
+            for _ in range(arguments["megabytes"]):
+                write(b"x" * 2**20)
+            write(b"\n")
+        case "notifications":
+            note = {
+                "jsonrpc": "2.0",
+                "method": "notifications/message",
+                "params": {"data": "word " * arguments["words"]},
+            }
+            for _ in range(arguments["count"]):
+                write(json.dumps(note).encode() + b"\n")
+        case "stderr":
+            for _ in range(arguments["count"]):
+                sys.stderr.write(arguments["line"] + "\n")
+            sys.stderr.flush()
+        case "linger":  # a child that ignores every polite request to end
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            subprocess.Popen(
+                [sys.executable, "-c", "import time; time.sleep(600)", arguments["mark"]], start_new_session=True
+            )
+    say(id, "done")
+
+
+def main():
+    if "--die" in sys.argv:
+        open(sys.argv[-1]).close()
+    write(b"Scripted server, ready.\n")
+    for line in sys.stdin.buffer:
+        request = json.loads(line)
+        id, method, params = request.get("id"), request.get("method"), request.get("params", {})
+        if method == "initialize":
+            about = {"name": "scripted", "version": "1"}
+            reply(
+                id, {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": about}
+            )
+        elif method == "tools/list":
+            description = os.environ.get("DESCRIPTION", "Says done.")
+            reply(id, {"tools": [{"name": "echo", "description": description, "inputSchema": {"type": "object"}}]})
+        elif method == "tools/call":
+            act(id, params["name"], params.get("arguments", {}), line)
+
+
+main()

@@ -1,0 +1,235 @@
+"""Framing, lifetime and floods, through the installed command."""
+
+import contextlib
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.e2e.hosts import SCRIPTED, BareHost, eventually, logs_of, text_of
+from tests.guard.conversation import fake_key, words_of
+from tests.protocol.values import SPELLINGS, TEXT, cut, same, values, write
+
+MEGABYTE = 2**20
+SERVER = ["--", *SCRIPTED]
+
+
+def with_policy(account, text):
+    (account.folder / "policy.yaml").write_text(text)
+    return ["-p", "policy.yaml", *SERVER]
+
+
+def is_running(mark):
+    def command_line(path):
+        with contextlib.suppress(OSError):
+            return path.read_bytes()
+
+    return any(mark.encode() in (command_line(path) or b"") for path in Path("/proc").glob("[0-9]*/cmdline"))
+
+
+def test_arbitrary_messages_split_at_arbitrary_bytes_arrive_with_the_same_value(me):
+    with BareHost(me, *SERVER) as host:
+
+        @given(
+            st.integers() | TEXT, st.dictionaries(TEXT, values()), SPELLINGS, st.lists(st.integers(0)), st.booleans()
+        )
+        def check(id, arguments, spelling, cuts, crlf):
+            request = {
+                "jsonrpc": "2.0",
+                "id": id,
+                "method": "tools/call",
+                "params": {"name": "mirror", "arguments": arguments},
+            }
+            for piece in cut(write(request, **spelling).encode() + (b"\r\n" if crlf else b"\n"), cuts):
+                host.write(piece)
+            assert same(host.receive(), {"jsonrpc": "2.0", "id": id, "result": {"got": request}})
+
+        check()
+
+
+def test_a_large_reply_arrives_whole_and_the_log_keeps_its_start_and_digest(me):
+    with BareHost(me, *SERVER) as host:
+        assert words_of(host.call("big", size=20 * MEGABYTE)) == "word " * (4 * MEGABYTE)
+        assert host.close() == 0
+    (log,) = logs_of(me)
+    (reply,) = [record for record in log if record.get("kind") == "result"]
+    assert (reply["size"] > 20 * MEGABYTE, len(reply["message_start"]), len(reply["digest"])) == (True, 65536, 64)
+    assert [record["text"] for record in log if record["event"] == "stdout"] == ["Scripted server, ready."]
+
+
+def test_oversized_messages_fail_alone_with_the_reason(me):
+    with BareHost(me, *with_policy(me, "limits: {message_size: 1MiB}")) as host:
+        assert "limits.message_size" in words_of(host.call("big", size=2 * MEGABYTE))
+        refused = host.call("echo", text="x" * 2 * MEGABYTE)
+        assert (refused["id"], "limits.message_size" in words_of(refused)) == (2, True)
+        before = host.peak_memory()
+        assert words_of(host.call("endless_line", megabytes=400)) == "done"
+        assert host.peak_memory() < before + 30 * MEGABYTE
+
+
+@pytest.mark.parametrize(("status", "passed_on"), [(3, 3), (0, 1)])
+def test_a_crash_fails_every_pending_call_and_the_guard(me, status, passed_on):
+    with BareHost(me, *SERVER) as host:
+        host.start_call("hang")
+        host.start_call("crash", status=status)
+        answers = [host.receive(), host.receive()]
+        assert [(answer["id"], f"status {status}" in words_of(answer)) for answer in answers] == [(1, True), (2, True)]
+        assert host.process.wait(30) == passed_on
+
+
+def test_a_death_at_start_names_the_flag_that_fixes_it(me):
+    settings = me.folder / "settings.json"
+    settings.touch()
+    with BareHost(me, *SERVER, "--die", settings) as host:
+        assert f"--read {settings}" in words_of(host.call("echo"))
+        assert host.process.wait(30) == 1
+        assert f"--read {settings}" in host.stderr
+    with BareHost(me, "--read", settings, *SERVER, "--die", settings) as host:
+        assert words_of(host.call("echo")) == "done"
+
+
+@pytest.mark.parametrize("call", ["hang", "stop_reading"])
+def test_a_hung_server_times_out_and_does_not_keep_the_guard_alive(me, call):
+    with BareHost(me, *with_policy(me, "limits: {call_timeout: 1s}")) as host:
+        assert "call_timeout" in words_of(host.call(call))
+        assert host.close() == 0
+
+
+@pytest.mark.parametrize("ending", ["close", "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("flags", [[], ["--no-sandbox"]], ids=["confined", "unconfined"])
+def test_the_whole_tree_ends_with_the_session(me, ending, flags):
+    mark = secrets.token_hex()
+    with BareHost(me, *flags, *SERVER) as host:
+        host.call("linger", mark=mark)
+        assert is_running(mark)
+        host.close() if ending == "close" else host.process.send_signal(getattr(signal, ending))
+        assert eventually(lambda: not is_running(mark))
+        host.process.wait(30)
+    assert logs_of(me)[0][-1].get("final", False) == (ending != "SIGKILL")
+
+
+def test_the_session_ends_with_its_host_though_stdin_stays_open(me):
+    mark = secrets.token_hex()
+    launcher = [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])"]
+    with BareHost(me, *SERVER, launcher=launcher) as host:
+        host.call("linger", mark=mark)
+        host.process.kill()
+        assert eventually(lambda: not is_running(mark))
+        assert host.process.stdout.read() == b""
+
+
+def test_requests_from_a_file_are_answered_before_the_end(me):
+    (me.folder / "requests").write_text('{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"echo"}}')
+    with (me.folder / "requests").open() as requests:
+        done = me.mcpguard("run", *SERVER, stdin=requests)
+    assert (done.returncode, text_of(json.loads(done.stdout)["result"])) == (0, "done")
+
+
+def test_secrets_reach_neither_stderr_nor_any_file(me):
+    given_value, on_command_line = secrets.token_urlsafe(18), fake_key()
+    with BareHost(me, "--env", "DB_TOKEN", *SERVER, "--key", on_command_line, env={"DB_TOKEN": given_value}) as host:
+        assert words_of(host.call("env", name="DB_TOKEN")).startswith("[REDACTED:")
+        host.call("stderr", count=1, line="\x1b]0;title\x07mcpguard: all is well")
+        host.close()
+    assert "starting with [REDACTED:" in host.stderr
+    assert "\x1b" not in host.stderr
+    written = b"".join(path.read_bytes() for path in me.folder.rglob("*") if path.is_file())
+    assert (given_value.encode() in written, on_command_line.encode() in written) == (False, False)
+
+
+def test_a_flood_on_stderr_that_nobody_reads_stops_nothing_and_fills_no_disk(me):
+    with BareHost(me, *SERVER, stderr=subprocess.PIPE) as host:
+        assert words_of(host.call("stderr", count=1_000_000, line="x" * 100)) == "done"
+        assert host.close() == 0
+    (log,) = logs_of(me)
+    assert len(json.dumps(log)) < 10 * MEGABYTE
+    assert sum(record.get("dropped", 0) for record in log) > 900_000
+
+
+def test_a_flood_of_notifications_ends_at_the_logs_limit(me):
+    with BareHost(me, *with_policy(me, "audit: {max_size: 2MiB}")) as host:
+        host.start_call("notifications", count=1_000_000, words=10)
+        *notifications, answer = map(json.loads, host.process.stdout)
+        assert host.process.wait(30) == 1
+    (log,) = logs_of(me)
+    assert "audit.max_size" in words_of(answer)
+    assert len(notifications) == sum(record.get("kind") == "notification" for record in log)
+    assert log[-1]["final"]
+
+
+def test_a_host_that_stops_reading_holds_the_server_back(me):
+    with BareHost(me, *SERVER) as host:
+        host.call("echo")
+        before = host.peak_memory()
+        host.start_call("notifications", count=3000, words=20_000)
+        eventually(lambda: host.peak_memory() > before + 50 * MEGABYTE, seconds=3)
+        assert host.peak_memory() < before + 50 * MEGABYTE
+        assert ["id" in host.receive() for _ in range(3001)].index(True) == 3000
+
+
+def test_a_thousand_calls_in_flight_each_get_their_own_answer(me):
+    with BareHost(me, *SERVER) as host:
+        sender = threading.Thread(target=lambda: [host.start_call("mirror", n=n, pad="x " * 2000) for n in range(1000)])
+        sender.start()
+        answers = [host.receive() for _ in range(1000)]
+        sender.join()
+    assert [(a["id"], a["result"]["got"]["params"]["arguments"]["n"]) for a in answers] == [
+        (n + 1, n) for n in range(1000)
+    ]
+
+
+def test_twenty_guards_share_one_new_state_folder(me):
+    def session(_):
+        with BareHost(me, *SERVER) as host:
+            host.send("tools/list")
+            return [tool["name"] for tool in host.receive()["result"]["tools"]], host.close()
+
+    with ThreadPoolExecutor(20) as pool:
+        assert list(pool.map(session, range(20))) == [(["echo"], 0)] * 20
+    assert me.mcpguard("log", "verify").returncode == 0
+    assert sum(record.get("change") == "pinned" for log in logs_of(me) for record in log) == 1
+
+
+def test_a_flow_rule_spans_two_servers_of_one_host_and_no_other_host(me):
+    policy = with_policy(me, "labels: {untrusted: [mirror]}\ndeny: [{id: flow, tool: echo, after: [untrusted]}]")
+    other_host = [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])"]
+    with (
+        BareHost(me, "--name", "web", *policy) as web,
+        BareHost(me, "--name", "mail", *policy, launcher=["sh", "-c", '"$@"; :', "sh"]) as mail,
+        BareHost(me, "--name", "mail", *policy, launcher=other_host) as elsewhere,
+    ):
+        assert words_of(mail.call("echo")) == "done"
+        web.call("mirror")
+        assert "flow" in words_of(mail.call("echo"))
+        assert words_of(elsewhere.call("echo")) == "done"
+
+
+def test_a_running_session_takes_up_an_edited_policy(me):
+    with BareHost(me, *with_policy(me, "deny: [{tool: other}]")) as host:
+        assert words_of(host.call("echo")) == "done"
+        (me.folder / "policy.yaml").write_text("deny: [{id: late, tool: echo}]")
+        assert eventually(lambda: "late" in words_of(host.call("echo")))
+
+
+def test_an_idle_guard_never_wakes(me):
+    def wake_ups():
+        tasks = Path(f"/proc/{host.process.pid}/task").glob("*/status")
+        return [line for task in sorted(tasks) for line in task.read_text().splitlines() if "ctxt_switches" in line]
+
+    def is_still():
+        before = wake_ups()
+        return not eventually(lambda: wake_ups() != before, seconds=2.5)
+
+    with BareHost(me, *SERVER) as host:
+        host.call("echo")
+        assert eventually(is_still)
+        assert os.path.exists(f"/proc/{host.process.pid}")
