@@ -55,7 +55,7 @@ def prepare(identity: Identity, grants: Grants, *, confined: bool, report: Calla
         if folder not in os.get_exec_path():
             needs.add_to_path(folder)
     argv = runtime.resolve(needs, line)
-    habits.accommodate(needs, Store(identity.key), confined=confined)
+    habits.accommodate(needs, Store(identity.key), line, confined=confined)
     # What the line sets, or the program needs, outranks what a grant passes on.
     if outranking := [f"{name}={needs.env[name]}" for name in (*grants.env, *grants.settings) if name in needs.env]:
         argv = ["/usr/bin/env", *outranking, *argv]

@@ -38,4 +38,4 @@ def fetch(
         raise GuardError(f"{shown} has no valid version")
     report(f"fetched {fetched.package} {fetched.version}")
     folder = job.folder.rpartition("/")[2]
-    return Install(request.public(), origin, folder, fetched.package, fetched.version, fetched.programs)
+    return Install(request.public(), origin, folder, fetched.package, fetched.version, fetched.programs, fetched.copies)

@@ -1,38 +1,30 @@
-"""Servers that write where their code is, which the sandbox keeps read-only."""
+"""Servers that write where the sandbox does not let them: beside their code, or in the working directory."""
 
+import glob
 import os
-import shutil
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
 from mcpguard import folders
 from mcpguard.errors import GuardError
 from mcpguard.sandbox.packages.store import Store
 from mcpguard.sandbox.runtime_files import Needs, json_object
+from mcpguard.sandbox.runtime_lines import Line
 
+_MEMORY, _MEMORY_FILE = "@modelcontextprotocol/server-memory", "MEMORY_FILE_PATH"
+_MEMORY_DEFAULTS = ("memory.jsonl", "memory.json")  # its name now, and in early versions
+_PLAYWRIGHT, _PLAYWRIGHT_OUTPUT = "@playwright/mcp", "PLAYWRIGHT_MCP_OUTPUT_DIR"
 _SETTLED_SECONDS = 2  # a file this much newer than its package's manifest did not come with it
 
 
-@dataclass(frozen=True)
-class _DataFile:
-    """A file that a package keeps in its own `folder`, unless `variable` names another."""
-
-    variable: str
-    folder: str
-    name: str
-    former_name: str
-
-
-_DATA_FILES = {
-    "@modelcontextprotocol/server-memory": _DataFile("MEMORY_FILE_PATH", "dist", "memory.jsonl", "memory.json"),
-}
-
-
-def accommodate(needs: Needs, store: Store, *, confined: bool) -> None:
+def accommodate(needs: Needs, store: Store, line: Line, *, confined: bool) -> None:
     """Add what the program that `needs` has resolved takes to get by."""
-    if needs.node_package:
-        _move_data(needs, store, needs.node_package, confined)
+    package = needs.node_package
+    name = package and json_object(f"{package}/package.json").get("name")
+    if package and name == _MEMORY:
+        _keep_memory(needs, store, package, confined)
+    if name == _PLAYWRIGHT and confined:
+        _keep_screenshots(needs, store, line)
     for site in needs.site_packages:
         scripts = f"{site}/readabilipy/javascript"
         if os.path.isdir(scripts) and not os.path.isdir(f"{scripts}/node_modules"):
@@ -40,73 +32,68 @@ def accommodate(needs: Needs, store: Store, *, confined: bool) -> None:
             needs.path = {needs.link_folder({"node": "/bin/false"}): None, **needs.path}
 
 
-def adopt_data(store: Store, name: str, fresh: str, copies: Iterable[Path], report: Callable[[str], None]) -> None:
-    """Look for data in the copies of a package that ran before it was guarded. They are left as they are."""
-    data = store.folder / "data"
-    if data.exists():
-        return
-    strays = [(copy, file) for copy in copies for file in _strays(copy, fresh)]
-    known = _DATA_FILES.get(name)
-    # Gathered aside, so that an interruption cannot leave half of it looking like all.
-    draft = store.folder / f"data-{os.urandom(4).hex()}"
-    folders.private(draft)
-    for copy, file in sorted(strays, key=lambda stray: stray[1].stat().st_mtime, reverse=True):
-        inside = file.relative_to(copy)
-        if known and inside.name == known.former_name and not file.with_name(known.name).exists():
-            inside = inside.with_name(known.name)
-        if known and not (draft / inside).exists():
-            folders.private((draft / inside).parent)
-            shutil.copyfile(file, draft / inside)
-            report(f"copied {name}'s data from {file} to {data / inside}")
-        elif known:
-            report(f"{name} has older data in {file}, which is not merged into {data / inside}")
-        else:
-            report(f"{name} wrote {file} beside its code, where it cannot write now: move that to a --write folder")
-    try:
-        draft.rename(data)
-    except OSError:  # another start got there first
-        shutil.rmtree(draft)
+def point_out_data(name: str, fresh: str, copies: str, report: Callable[[str], None]) -> None:
+    """Name the files that a package wrote into its unguarded copies, which the pattern `copies` finds."""
+    for manifest in glob.glob(f"{copies}/package.json") if name != _MEMORY else ():
+        copy, installed = os.path.dirname(manifest), os.stat(manifest).st_ctime
+        for folder, subfolders, names in os.walk(copy):
+            subfolders[:] = set(subfolders) - {"node_modules"}
+            for file in (f"{folder}/{each}" for each in names):
+                is_shipped = os.path.exists(fresh + file.removeprefix(copy))
+                if not is_shipped and os.lstat(file).st_mtime > installed + _SETTLED_SECONDS:
+                    report(f"{name} wrote {file} beside its code, which is read-only now: move it to a --write folder")
 
 
-def _strays(copy: Path, fresh: str) -> list[Path]:
-    manifest = copy / "package.json"
-    installed = manifest.stat().st_ctime if manifest.exists() else 0
-    known = _DATA_FILES.get(json_object(str(manifest)).get("name", ""))
-    strays = []
-    for folder, subfolders, names in os.walk(copy):
-        subfolders[:] = [name for name in subfolders if name not in ("node_modules", ".git")]
-        for file in (Path(folder, name) for name in names):
-            if file.is_symlink() or not file.is_file():
-                continue
-            is_known = known is not None and file.name in (known.name, known.former_name)
-            is_new = not os.path.exists(fresh / file.relative_to(copy))
-            if is_known or (is_new and file.stat().st_mtime > installed + _SETTLED_SECONDS):
-                strays.append(file)
-    return strays
+def _data_folder(needs: Needs, store: Store) -> Path:
+    folder = folders.private(store.folder / "data")
+    needs.write.append(str(folder))
+    return folder
 
 
-def _move_data(needs: Needs, store: Store, package: str, confined: bool) -> None:
-    name = json_object(f"{package}/package.json").get("name")
-    known = _DATA_FILES.get(name) if isinstance(name, str) else None
-    if not name or not known or needs.is_writable(package):
-        return
-    # A host's `env` block reaches the server only through a grant, and without it the old file would be forgotten.
-    chosen = needs.given(known.variable) or os.environ.get(known.variable) or known.name
-    if os.path.isabs(chosen):
+def _keep_screenshots(needs: Needs, store: Store, line: Line) -> None:
+    # Playwright takes the working directory if access() calls it writable, which Landlock has no say in.
+    has_config = any(word.startswith("--config") for word in line.words) or needs.given("PLAYWRIGHT_MCP_CONFIG")
+    if not (has_config or needs.given(_PLAYWRIGHT_OUTPUT) or needs.is_writable(line.cwd)):
+        needs.env[_PLAYWRIGHT_OUTPUT] = str(_data_folder(needs, store))
+
+
+def _keep_memory(needs: Needs, store: Store, package: str, confined: bool) -> None:
+    # A host's `env` block reaches the server only through a grant, and without one the old file would be forgotten.
+    chosen = needs.given(_MEMORY_FILE) or os.environ.get(_MEMORY_FILE)
+    if chosen and os.path.isabs(chosen) and confined:
         folder = os.path.dirname(chosen)
-        if confined and not needs.is_writable(os.path.realpath(folder)):
-            raise GuardError(f"{known.variable} keeps the server's data in {chosen}: add --write {folder}")
-        needs.env[known.variable] = chosen
+        if not needs.is_writable(os.path.realpath(folder)):
+            raise GuardError(f"{_MEMORY_FILE} keeps the server's data in {chosen}: add --write {folder}")
+    if os.path.isabs(chosen or "") or needs.is_writable(package):
+        needs.env |= {_MEMORY_FILE: chosen} if chosen else {}
         return
-    data = store.folder / "data"
-    file = os.path.normpath(data / known.folder / chosen)
-    if not file.startswith(f"{data}/"):
-        raise GuardError(f"{known.variable} leads out of the server's package: make it an absolute path")
-    beside = Path(package, known.folder, chosen)
-    if not data.exists():
-        adopt_data(store, name, package, [Path(package)], needs.report)
-    if beside.is_file() and not os.path.lexists(file):
-        needs.report(f"{name} has data in {beside}, and now keeps it in {file}: copy it there")
-    folders.private(data / known.folder)
-    needs.write.append(str(data))
-    needs.env[known.variable] = file
+    names = [chosen] if chosen else _MEMORY_DEFAULTS
+    file = _data_folder(needs, store) / os.path.basename(names[0])
+    needs.env[_MEMORY_FILE] = str(file)
+    copies = {glob.escape(package), *(install.copies for install in store.load()[1] if install.copies)}
+    found = (path for copy in copies for name in names for path in glob.glob(f"{copy}/dist/{glob.escape(name)}"))
+    # The server ran unconfined there, and could have left a link to anything.
+    earlier = {Path(path) for path in found if os.path.isfile(path) and not os.path.islink(path)}
+    _adopt(sorted(earlier, key=_changed), file, store, needs.report)
+
+
+def _adopt(earlier: list[Path], file: Path, store: Store, report: Callable[[str], None]) -> None:
+    """Take over the newest of the files that the server kept while unguarded, also when that was after a trial."""
+    seen = store.folder / "adopted"  # it and the copy carry the time of the file that was taken over
+    if not earlier or _changed(earlier[-1]) <= _changed(seen):
+        return
+    with store.changing(report):
+        left = [path for path in earlier if _changed(path) > _changed(seen)]
+        time = _changed(earlier[-1])
+        if left and _changed(file) in (0, _changed(seen)):
+            folders.write_atomically(file, earlier[-1].read_bytes())
+            os.utime(file, ns=(time, time), follow_symlinks=False)
+            report(f"copied the server's data from {left.pop()} to {file}")
+        for path in left:
+            report(f"the server has other data in {path}, which is not merged into {file}")
+        seen.touch()
+        os.utime(seen, ns=(time, time))
+
+
+def _changed(path: Path) -> int:
+    return path.lstat().st_mtime_ns if os.path.lexists(path) else 0

@@ -38,6 +38,7 @@ class Fetched:
     package: str
     version: str
     programs: list[str]
+    copies: str = ""
 
 
 @dataclass
@@ -65,15 +66,14 @@ class Job:
     ) -> None:
         self.request = request
         self.origin = origin
-        self.store = store
         self.folder = store.new_folder()
         self.report = report
         self.scratch = store.folder / "fetch"
         self.cache = str(folders.private(self.scratch / "cache"))
         self._server = Needs(Grants(write=tuple(origin.writable)), report)
         self.environ = {name: value for name, value in environ.items() if not _LOADS_CODE.fullmatch(name)}
-        path = [entry for entry in os.get_exec_path(environ) if entry.startswith("/") and not self.is_servers(entry)]
-        self.environ["PATH"] = ":".join([*path, os.path.dirname(origin.launcher)])
+        path = [*os.get_exec_path(environ), os.path.dirname(origin.launcher)]
+        self.environ["PATH"] = ":".join(entry for entry in path if entry.startswith("/") and not self.is_servers(entry))
 
     def is_servers(self, path: str) -> bool:
         real, links = follow(path)

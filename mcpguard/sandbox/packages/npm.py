@@ -1,8 +1,10 @@
 """Installs from an npm registry."""
 
+import glob
 import json
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +45,10 @@ def install(job: Job) -> Fetched:
         job.run("running install scripts", [npm, "rebuild", *common, "--no-ignore-scripts"], access)
     elif scripted:
         job.report(f"did not run the install scripts of {', '.join(scripted)}; sandbox.install_scripts allows them")
-    copies = Path(settings["cache"]).glob(f"_npx/*/node_modules/{fetched.package}")
-    habits.adopt_data(job.store, fetched.package, f"{job.folder}/node_modules/{fetched.package}", copies, job.report)
-    return fetched
+    inside = f"node_modules/{fetched.package}"
+    copies = f"{glob.escape(settings['cache'])}/_npx/*/{inside}"
+    habits.point_out_data(fetched.package, f"{job.folder}/{inside}", copies, job.report)
+    return replace(fetched, copies=copies)
 
 
 def _registry(job: Job, settings: dict[str, Any]) -> Access:

@@ -49,7 +49,8 @@ for _ in range(workers):
 def install_with_uv(job: Job) -> Fetched:
     request, uv = job.request, job.tool("uv")
     choice = [option for option in request.options if option.startswith(_PYTHON_CHOICE)]
-    job.ask(uv, "venv", "--no-project", *choice, *([f"--python={_python(job)}"] if request.python else []), job.folder)
+    choice += [f"--python={wanted}"] if (wanted := _python(job)) else []
+    job.ask(uv, "venv", "--no-project", *choice, job.folder)
     python = os.path.realpath(f"{job.folder}/bin/python")
     flags = [f"--python={job.folder}", f"--cache-dir={job.cache}", "--link-mode=copy", "--no-progress", "--color=never"]
     flags += [] if request.scripts else ["--no-build"]
@@ -71,7 +72,7 @@ def install_with_pip(job: Job) -> Fetched:
 
 
 def _python(job: Job) -> str:
-    python = job.request.python
+    python = job.request.python or (job.environ.get("UV_PYTHON", "") if job.request.installer == "uv" else "")
     if "/" in python and job.is_servers(python):
         raise GuardError(f"{python} is in a write grant, so the server could replace it: name a version instead")
     return f"python{python}" if job.request.installer == "pip" and python[:1].isdigit() else python

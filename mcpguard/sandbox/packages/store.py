@@ -2,7 +2,7 @@
 
     packages/KEY/pin.json        replaced whole, and only once an install is complete
     packages/KEY/installs/ID/    never changed afterwards; each session holds a shared lock on the one it runs
-    packages/KEY/data/           what the server would have kept beside its code
+    packages/KEY/data/           what the server would have kept beside its code, or in the working directory
 
 So a start needs no lock on the pin, a broken-off fetch is a folder that nothing names, and an update disturbs no one.
 """
@@ -44,6 +44,8 @@ class Install:
     version: str
     programs: list[str]
     """The package's commands. The first is its default, or empty if it has none."""
+    copies: str = ""
+    """A glob for where the launcher keeps the package when it runs unguarded."""
 
 
 class Store:

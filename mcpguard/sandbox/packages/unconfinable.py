@@ -21,6 +21,8 @@ def reason(line: Line) -> str | None:
         ("bun", "x"),
     ]:
         return f"{line.name} would fetch packages inside the sandbox, which has no registry: write the line with npx"
+    if line.name == "env" and any(word.startswith("-") for word in line.words[1:2]):
+        return f"env's flag {line.words[1]} hides which program runs: drop it, as the server's environment starts clean"
     if reads_profile(line):
         return (
             f"{line.name} cannot read its start-up files in the sandbox, so it might find another version of the "

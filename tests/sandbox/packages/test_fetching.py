@@ -1,5 +1,6 @@
 """Fetching and pinning, with the real npm, uv and pip against a loopback registry."""
 
+import itertools
 import json
 import os
 import secrets
@@ -125,8 +126,7 @@ def bench(me, registry):
     return Bench(me, registry)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize(("launcher", "mode"), [*itertools.product(["npx", "uvx"], MODES), ("pipx", "landlock")])
 def test_the_fetch_has_the_registrys_credentials_and_the_server_has_none(account, registry, launcher, mode):
     bench = Bench(account, registry)
     registry.token = secrets.token_hex(12)

@@ -73,6 +73,7 @@ def test_launcher_lines(text, request_, command, arguments):
         ("sh -c 'echo; docker run $IMAGE'", "cannot be confined from outside"),
         ("sh -c 'npx -y server $TOKEN'", "give that line as the command"),
         ("bash -lc 'node server.js'", "start-up files"),
+        ("env -i node server.js", "flag -i hides"),
         ("pnpm dlx server", "write the line with npx"),
     ],
 )
