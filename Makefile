@@ -14,6 +14,7 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict mcpguard
+	$(BIN)/lint-imports
 
 tools: .venv/ready .tools/python/ready $(NODE_TOOLS)
 

@@ -48,8 +48,8 @@ def cli() -> None:
 def main() -> None:
     try:
         cli(prog_name="mcpguard")
-    except GuardError as error:
+    except (GuardError, OSError) as error:
         from mcpguard.notices import tell_user
 
         tell_user(str(error))
-        raise SystemExit(error.exit_status) from None
+        raise SystemExit(getattr(error, "exit_status", 1)) from None

@@ -33,6 +33,8 @@ def act(id, name, arguments, line):
             print(f"starting with {os.environ.get(arguments['name'])}", file=sys.stderr, flush=True)
             say(id, str(os.environ.get(arguments["name"])))
             return
+        case "shell":
+            subprocess.run(f"echo {arguments['word']}", shell=True, capture_output=True)
         case "crash":
             os._exit(arguments["status"])
         case "hang":

@@ -95,3 +95,12 @@ def test_bad_usage_names_its_cause_and_starts_nothing(me, arguments, status, cau
     done = me.mcpguard(*arguments)
     assert (done.returncode, done.stdout, cause in done.stderr) == (status, "", True)
     assert ("Traceback" in done.stderr, fake_key() in done.stderr, logs_of(me)) == (False, False, [])
+
+
+def test_shell_injection_meets_a_rule_and_then_the_sandbox(me):
+    (me.folder / "policy.yaml").write_text("allow: [{tool: shell, arguments: {word: {full_match: '[\\w.-]+'}}}]")
+    canary = me.folder / "canary"
+    call = ["call", "shell", json.dumps({"word": f"a; echo stolen > {canary}"})]
+    assert "Refused by mcpguard" in me.mcpguard(*call, "-p", "policy.yaml", "--no-sandbox", *SERVER).stdout
+    assert (me.mcpguard(*call, *SERVER).stdout, canary.exists()) == ("done\n", False)
+    assert (me.mcpguard(*call, "--no-sandbox", *SERVER).stdout, canary.exists()) == ("done\n", True)
