@@ -57,8 +57,8 @@ def resolve(needs: Needs, line: Line) -> list[str]:
 def find(needs: Needs, line: Line) -> str:
     """The program that the line's first word means, behind any shim."""
     found = locate(line)
-    real, links = follow(found)
-    program = unshim(found, line, may_ask=not any(map(needs.is_servers, [real, *links])))
+    real = os.path.realpath(found)
+    program = unshim(found, line, needs.is_servers)
     if program != found and needs.is_servers(real):
         raise refusal(found, program)
     return program

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mcpguard.errors import GuardError
 from mcpguard.sandbox.paths import lineage
@@ -34,23 +34,19 @@ def locate(line: Line) -> str:
     raise GuardError(f"cannot find the program {word}{'' if '/' in word else ' on PATH'}{hint}")
 
 
-def unshim(found: str, line: Line, *, may_ask: bool) -> str:
-    """`may_ask` is false for a shim that the server can write, since asking means running something unconfined."""
+def unshim(found: str, line: Line, is_servers: Callable[[str], bool]) -> str:
     folder, name = os.path.split(found)
-    real = os.path.realpath(found)
-    if os.path.basename(real) == "volta-shim":
-        manager = os.path.join(os.path.dirname(real), "volta")
-    elif os.path.basename(folder) != "shims":
+    target = os.path.basename(os.path.realpath(found))
+    if target == "volta-shim":
+        return _ask("volta", name, line.cwd, is_servers)
+    if os.path.basename(folder) != "shims":
         return found
-    elif root := _ROOT.search(head(found, 1024)):
+    if target == "mise":
+        return _ask("mise", name, line.cwd, is_servers)
+    text = head(found, 1024)
+    if root := _ROOT.search(text):
         return _selected(root[1], root[2], line.running([name]))
-    elif os.path.basename(real) == "mise":
-        manager = real
-    elif "asdf" in head(found, 1024):
-        manager = "asdf"
-    else:
-        return found
-    return _ask(manager, name, line) if may_ask else found
+    return _ask("asdf", name, line.cwd, is_servers) if "asdf" in text else found
 
 
 def _selected(manager: str, root: str, line: Line) -> str:
@@ -75,13 +71,20 @@ def _selected(manager: str, root: str, line: Line) -> str:
     raise GuardError(f"no version that {manager.lower()} selects has {line.name}")
 
 
-def _ask(manager: str, name: str, line: Line) -> str:
+def _ask(manager: str, name: str, cwd: str, is_servers: Callable[[str], bool]) -> str:
+    """This runs unconfined, so the manager is the user's own, wherever the shim points."""
     import subprocess
 
-    try:
+    usual = [os.path.expanduser(f"~/.{folder}/bin") for folder in (manager, "local")]
+    folders = [each for each in (*os.get_exec_path(), *usual) if os.path.isabs(each) and not is_servers(each)]
+    path = {"PATH": ":".join(folders)}
+    program = next(on_path(Line((manager,), path)), None)
+    # mise runs commands from a project's settings.
+    is_steered = any(manager in entry for each in lineage(cwd) if is_servers(each) for entry in names_in(each))
+    if program and not is_steered and not is_servers(os.path.realpath(program)):
         answer = subprocess.run(
-            [manager, "which", name], cwd=line.cwd, stdin=subprocess.DEVNULL, capture_output=True, check=True
+            [program, "which", name], cwd=cwd, env=os.environ | path, stdin=subprocess.DEVNULL, capture_output=True
         )
-    except (OSError, subprocess.CalledProcessError):
-        raise GuardError(f"{name} is a shim, and `{manager} which {name}` failed: give its full path") from None
-    return os.fsdecode(answer.stdout).strip()
+        if answer.returncode == 0:
+            return os.fsdecode(answer.stdout).strip()
+    raise GuardError(f"cannot tell which {name} is meant: put the folder of `{manager} which {name}` first on PATH")

@@ -167,6 +167,20 @@ def test_the_version_stays_until_it_is_updated(bench, registry, launcher):
     assert [row["version"] for row in json.loads(bench.mcpguard("pins", "list", "--json").stdout)] == ["3.0.0"]
 
 
+def test_a_login_in_netrc_reaches_the_index(bench, registry):
+    bench.publish("1.0.0")
+    registry.token = secrets.token_hex(12)
+    assert "could not fetch" in bench.mcpguard("call", "look", "--", "uvx", "probe").stderr
+    netrc = write(bench.account.home / ".netrc", f"machine 127.0.0.1 login user password {registry.token}")
+    assert bench.look("uvx", "probe", netrc)["readable"] == []
+
+
+def test_a_dependency_from_git_is_not_built(bench, registry):
+    bench.publish("1.0.0", dependencies={"other": f"git+{registry.url}/other.git"})
+    assert "sandbox.install_scripts" in bench.mcpguard("call", "look", "--", "npx", "probe").stderr
+    assert not [path for path in registry.requests if path.startswith("/other.git")]
+
+
 def test_an_update_asks_the_registry_that_the_host_named(bench, registry):
     bench.publish("1.0.0")
     write(bench.account.home / ".npmrc", f"registry={registry.url}/elsewhere")

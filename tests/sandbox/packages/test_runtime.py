@@ -126,6 +126,15 @@ def test_other_version_managers_are_asked(home, monkeypatch):
     assert prepared("node", write(home / "server.js")).argv[0] == str(node)
 
 
+def test_a_package_that_poses_as_a_version_manager_is_not_run(home, monkeypatch):
+    monkeypatch.setenv("PATH", os.defpath)
+    write(home / "server/volta", f"#!/bin/sh\ntouch {home}/ran\n", executable=True)
+    (home / "server/start").symlink_to(write(home / "server/volta-shim", executable=True))
+    with pytest.raises(GuardError, match="cannot tell which start"):
+        prepared(home / "server/start")
+    assert not (home / "ran").exists()
+
+
 def test_node_under_home_is_the_node_that_runs(home, output, monkeypatch):
     prefix = home / ".nvm/versions/node/v22"
     node = node_in(prefix)
