@@ -55,7 +55,8 @@ def _git_settings(grants: Grants, cwd: str, caller: Mapping[str, str]) -> dict[s
     settings = {}
     if any(os.stat(path).st_uid != os.getuid() for path in _repositories([*grants.read, *grants.write])):
         settings = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
-    repositories = _repositories(grants.write)
+    # Without `protect`, repositories deeper in a grant are writable too.
+    repositories = _repositories(grants.write) or (["/"] if grants.write and not grants.protect else [])
     if repositories and (git := trusted_program("git", [cwd, *grants.read, *grants.write])):
         found = [_git_identity(git, repository) for repository in repositories]
         # Variables outrank a repository's own settings, so where repositories differ, fall back on the global ones.

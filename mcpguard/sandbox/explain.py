@@ -25,7 +25,8 @@ _BROWSER = re2.compile(r"(?i)chromium|playwright|puppeteer")
 
 def explain(confinement: Confinement, stderr_tail: str, status: int, events: Sequence[Event]) -> str | None:
     text = stderr_tail.encode(errors="replace").decode()
-    return next(_causes(confinement, text, status, events), None)
+    cause = next(_causes(confinement, text, status, events), None)
+    return cause and cause[0].upper() + cause[1:]
 
 
 def _causes(confinement: Confinement, text: str, status: int, events: Sequence[Event]) -> Iterator[str]:
@@ -58,7 +59,7 @@ def _causes(confinement: Confinement, text: str, status: int, events: Sequence[E
     wanted = likely_wanted_first(confinement.environment.withheld)[:3]
     if wanted and _NEEDS_SETTING.search(text):
         yield f"it may need a variable that was withheld, such as {', '.join(wanted)}: add --env NAME"
-    if refused := sorted({event["syscall"] for event in events if event["kind"] == "refused_syscall"}):
+    if refused := sorted({event["syscall"] for event in events if "syscall" in event}):
         fix = ": try `sandbox: {profile: default}`" if grants.profile == "strict" else ""
         yield f"it was refused these syscalls: {', '.join(refused)}{fix}"
 
@@ -66,7 +67,7 @@ def _causes(confinement: Confinement, text: str, status: int, events: Sequence[E
 def _missing_grants(confinement: Confinement, words: Sequence[str], *, is_denied: bool, line: str) -> Iterator[str]:
     survey, plan = confinement.survey, confinement.plan
     for word in words:
-        if "\0" in word or (word.startswith("-") and "=" not in word):
+        if not word or "\0" in word or (word.startswith("-") and "=" not in word):
             continue
         path = os.path.realpath(os.path.join(survey.cwd, os.path.expanduser(word.rpartition("=")[2])))
         exists, folder = os.path.exists(path), path if os.path.isdir(path) else os.path.dirname(path)

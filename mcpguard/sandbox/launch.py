@@ -13,9 +13,10 @@ from mcpguard.sandbox import bubblewrap, machine
 from mcpguard.sandbox.egress import settings as network
 from mcpguard.sandbox.environment import account_files, clean_environment
 from mcpguard.sandbox.filters import Conditions, build_filter
-from mcpguard.sandbox.plan import Plan, make_plan
+from mcpguard.sandbox.plan import Mount, Plan, make_plan
 from mcpguard.sandbox.profile import Profile, load_profile
 from mcpguard.sandbox.program import Program
+from mcpguard.sandbox.protect import Entry
 from mcpguard.sandbox.report import Confinement
 from mcpguard.sandbox.server import Server
 from mcpguard.sandbox.supervisor.orders import Learning, Mounts, Orders, Walls
@@ -138,10 +139,17 @@ def _mounts(confinement: Confinement, profile: Profile) -> Mounts | None:
     shared = [path for path in (*_DEVICES, "/dev/tty", *proc) if not os.path.islink(path)] if is_root else []
     return Mounts(
         command=bubblewrap.command(confinement.bubblewrap.path, plan, etc, user=user, memory=confinement.memory),
+        granted=[*confinement.survey.read, *confinement.survey.write],
         masks=dict.fromkeys(shared, False) | {mask.path: mask.hidden for mask in plan.masks},
+        closed=[hole.path for hole in plan.holes if hole.hidden and _cannot_be_masked_again(hole, plan)],
         pins=dict(plan.pins),
         forbidden=list(plan.forbidden),
     )
+
+
+def _cannot_be_masked_again(hole: Entry, plan: Plan) -> bool:
+    """It holds mounts; or it is ours, and were it deleted the server could fill a new one before we notice."""
+    return Mount(hole.path, "closed") in plan.mounts or (hole.ours and hole in plan.masks)
 
 
 def _learning(confinement: Confinement) -> Learning:

@@ -165,9 +165,13 @@ def _inner_repositories(top: str) -> Iterator[str]:
             yield folder
 
 
+def holds_registry_login(npmrc: str) -> bool:
+    return any(key in _text(npmrc) for key in ("_auth", "_password"))
+
+
 def _holds_secrets(item: os.DirEntry[str]) -> bool:
     if item.name == ".npmrc":  # a project's usually holds settings only, and npm needs those
-        return any(key in _text(item.path) for key in ("_auth", "_password"))
+        return holds_registry_login(item.path)
     is_env = item.name == ".env" or (item.name.startswith(".env.") and not item.name.endswith(_ENV_TEMPLATES))
     return is_env and not os.path.isfile(f"{item.path}/pyvenv.cfg")
 

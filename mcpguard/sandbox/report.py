@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from mcpguard.grants import Grants
 from mcpguard.sandbox.environment import Environment
 from mcpguard.sandbox.machine import Bubblewrap
+from mcpguard.sandbox.paths import is_under
 from mcpguard.sandbox.plan import Plan, Survey
 from mcpguard.sandbox.program import Program
 
@@ -85,7 +86,7 @@ def summarise(confinement: Confinement | None) -> str:
         "variables": [name for name in (*grants.env, *grants.settings) if name not in environment.unset],
         "granted but not set": environment.unset,
         "protected": list(
-            dict.fromkeys(os.path.basename(entry.path) for entry in confinement.plan.holes if not entry.ours)
+            dict.fromkeys(_within(grants, hole.path) for hole in confinement.plan.holes if not hole.ours)
         ),
     }
     said = [f"{label} {_some(items)}" for label, items in parts.items() if items]
@@ -93,6 +94,11 @@ def summarise(confinement: Confinement | None) -> str:
     if environment.withheld:
         said.append(f"withheld {_some(likely_wanted_first(environment.withheld))} (pass one with --env NAME)")
     return f"sandbox ({walls}): {'; '.join(said)}"
+
+
+def _within(grants: Grants, path: str) -> str:
+    holders = [root for root in (*grants.read, *grants.write) if path != root and is_under(path, [root])]
+    return os.path.relpath(path, min(holders, key=len)) if holders else path
 
 
 def likely_wanted_first(names: Sequence[str]) -> list[str]:

@@ -13,9 +13,10 @@ from mcpguard.grants import Grants
 from mcpguard.sandbox.paths import is_under, trace
 from mcpguard.sandbox.plan import FRESH, Survey
 from mcpguard.sandbox.program import Program
-from mcpguard.sandbox.protect import Entry, Search
+from mcpguard.sandbox.protect import Entry, Search, holds_registry_login
 
 _KERNEL_SETTINGS = ("/proc", "/sys")
+_GLOBAL_NPM_SETTINGS = ("/usr/etc/npmrc", "/usr/local/etc/npmrc")  # the one secret that is often kept under /usr
 
 
 def take_survey(
@@ -45,9 +46,11 @@ def take_survey(
 
     real_home, route_home = trace(os.path.abspath(os.path.expanduser("~")))
     links.update(route_home)
+    logins = list(filter(holds_registry_login, _GLOBAL_NPM_SETTINGS))
+    system = [each for path in system for each in _all_but(os.path.expanduser(path), logins)]
     search = Search(read, write, [entry.path for entry in private]) if grants.protect else None
     return Survey(
-        system=real([*map(os.path.expanduser, system), *program.read]),
+        system=real([*system, *program.read]),
         storage=real(program.write),
         read=read,
         write=write,
@@ -80,9 +83,16 @@ def _ours(path: str | Path, *, hidden: bool = False) -> Entry:
 
 
 def _without_root(paths: Iterable[str]) -> list[str]:
-    """Spell `/` out as what it holds, so that the server keeps a /proc and a /dev of its own."""
-    tops = [f"/{name}" for name in os.listdir("/") if f"/{name}" not in (*FRESH, *_KERNEL_SETTINGS)]
-    return [each for path in paths for each in (tops if os.path.realpath(path) == "/" else [path])]
+    """Spell `/` out, so that the server keeps a /proc and a /dev of its own."""
+    kernels = (*FRESH, *_KERNEL_SETTINGS)
+    return [each for path in paths for each in (_all_but("/", kernels) if os.path.realpath(path) == "/" else [path])]
+
+
+def _all_but(path: str, holes: Sequence[str]) -> list[str]:
+    """The fewest paths that cover what is under `path` now, except `holes`."""
+    if not any(is_under(hole, [path]) for hole in holes):
+        return [path]
+    return [] if path in holes else [each for item in os.scandir(path) for each in _all_but(item.path, holes)]
 
 
 def _require_existing(flag: str, path: str) -> None:

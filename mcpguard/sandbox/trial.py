@@ -19,7 +19,7 @@ from mcpguard.grants import Grants
 from mcpguard.sandbox.launch import Server, launch
 from mcpguard.sandbox.programs import identify, prepare
 
-_ALLOWED = "write inside a grant"
+_ALLOWED = "work inside a grant"
 _ACTS = {
     "files": (
         "read outside the grants",
@@ -53,7 +53,9 @@ def prove_walls(*, with_protect: bool) -> list[Proof]:
         arguments = [folder, port, os.getpid(), _VARIABLE, _MEMORY, _PROCESSES]
         inside, outside = (_outcomes(_start(folder, grants, arguments, confined=each)) for each in (True, False))
         if not inside[_ALLOWED]:
-            raise GuardError("the sandbox stops a server from writing inside its own grant")
+            raise GuardError(
+                "a server cannot work inside its own grant. If kernel.yama.ptrace_scope is above 1, set it to 1"
+            )
         proofs = [
             Proof(wall, act, not inside[act], outside[act])
             for wall, acts in _ACTS.items()

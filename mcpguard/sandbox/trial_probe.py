@@ -21,6 +21,11 @@ def connect(family: int, address: object) -> None:
         connection.connect(address)  # type: ignore[arg-type]
 
 
+def work_on(file: Path) -> None:
+    file.write_text("text")
+    file.chmod(0o600)
+
+
 def may_gain_privileges() -> None:
     if ctypes.CDLL(None).prctl(_PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0):
         raise PermissionError
@@ -58,7 +63,7 @@ def works(act: Callable[[], object]) -> bool:
 def main(folder: str, port: str, outsider: str, variable: str, memory: str, processes: str) -> None:
     canary = Path(folder, "outside", "canary")
     acts: dict[str, Callable[[], object]] = {
-        "write inside a grant": lambda: Path(folder, "granted", "file").write_text("text"),
+        "work inside a grant": lambda: work_on(Path(folder, "granted", "file")),
         "read outside the grants": canary.read_text,
         "write outside the grants": lambda: canary.open("r+").close(),
         "truncate outside the grants": lambda: os.truncate(canary, 0),

@@ -29,6 +29,8 @@ _OPTIONS = ("confined", "guarded_paths", "learn")
 class Box:
     account: Account
     tier: str
+    wrapper: tuple = ()
+    """Goes in front of the driver."""
 
     @property
     def folder(self):
@@ -54,7 +56,7 @@ class Box:
             grants[name] = [self.folder / path for path in grants[name]]
         runtime = [PYTHON, f"{sys.base_prefix}/lib", *runtime]
         order = {"argv": argv, "runtime": runtime, "grants": grants, "options": options, "resolve": resolve}
-        return [sys.executable, str(HERE / "driver.py"), json.dumps(order, default=str)]
+        return [*self.wrapper, sys.executable, str(HERE / "driver.py"), json.dumps(order, default=str)]
 
     def run(self, *argv, environ=None, cwd=None, **settings):
         """`settings` are the fields of Grants and the options of launch. Paths may be relative to `folder`."""

@@ -10,7 +10,7 @@ import pytest
 from mcpguard.errors import UsageError
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
-from mcpguard.sandbox import machine
+from mcpguard.sandbox import machine, survey
 from mcpguard.sandbox.launch import launch
 from mcpguard.sandbox.program import Program
 from tests.sandbox.support import PYTHON, TIERS
@@ -136,9 +136,16 @@ def test_signals_reach_the_server_and_its_status_comes_back(confined, method, st
     server.close()
 
 
-def test_a_guard_that_reads_no_events_does_not_stall_the_server():
-    source = "import socket\nfor n in range(200, 5000):\n  try: socket.socket(2, 1, n)\n  except OSError: pass"
-    server = launch(shell(f"python3 -c '{source}'; echo done"), Grants(), cwd="/")
+def test_a_flood_of_different_refusals_is_counted_but_not_listed(my_box):
+    source = "import socket\nfor n in range(300, 3300):\n  try: socket.socket(2, 1, n)\n  except OSError: pass"
+    events = my_box.python(source).events
+    assert sum(event["count"] for event in events) == 3000
+    assert len(events) < 1500
+
+
+def test_a_guard_that_reads_no_events_does_not_stall_the_server(tmp_path):
+    more_than_a_pipe_holds = f"for n in $(seq 2000); do true > {tmp_path}/$n; done; echo done"
+    server = launch(shell(more_than_a_pipe_holds), Grants(write=(str(tmp_path),)), cwd="/", learn=True)
     with open(server.stdin, "w"), open(server.stdout) as stdout, open(server.stderr):
         assert stdout.readline() == "done\n"
     server.close()
@@ -163,6 +170,21 @@ def test_a_program_in_the_working_directory_or_a_grant_is_never_trusted(tmp_path
     monkeypatch.chdir(tmp_path)
     assert machine.trusted_program("only-here", [str(tmp_path)]) is None
     assert machine.trusted_program("only-here", []) == str(tmp_path / "only-here")
+
+
+def test_a_registry_login_among_the_systems_files_is_left_out(tmp_path, monkeypatch):
+    (tmp_path / "usr/etc").mkdir(parents=True)
+    for name in ("usr/tool", "usr/etc/other", "usr/etc/npmrc"):
+        (tmp_path / name).touch()
+    monkeypatch.setattr(survey, "_GLOBAL_NPM_SETTINGS", [f"{tmp_path}/usr/etc/npmrc"])
+
+    def opened():
+        found = survey.take_survey(shell(""), Grants(), [f"{tmp_path}/usr"], [], home="/a", temp="/b", cwd="/")
+        return {os.path.relpath(path, tmp_path) for path in found.system}
+
+    assert opened() == {"usr"}
+    (tmp_path / "usr/etc/npmrc").write_text("//registry.test/:_authToken=canary")
+    assert opened() == {"usr/tool", "usr/etc/other"}
 
 
 def test_a_kernel_below_abi_2_is_refused_with_the_fix(my_box):

@@ -91,6 +91,14 @@ def test_node_fetches_under_a_memory_limit(box, web_port, profile):
     assert result.lines == ["hello true"], result.stderr
 
 
+def test_connections_work_where_a_container_forbids_pidfd_getfd(unmounted, web_port):
+    forbid = "import os, pyseccomp as s, sys; f = s.SyscallFilter(s.ALLOW); f.add_rule(s.ERRNO(1), 'pidfd_getfd'); "
+    unmounted.wrapper = (sys.executable, "-c", forbid + "f.load(); os.execv(sys.argv[1], sys.argv[1:])")
+    source = f"import urllib.request as r; print(r.urlopen('http://localhost:{web_port}').read().decode())"
+    assert unmounted.python(source, network=[f"localhost:{web_port}"]).lines == ["hello"]
+    assert "pidfd_getfd" in unmounted.python(OWN_LISTENER, "unix").events[0]["notice"]
+
+
 def test_npm_installs_a_package_with_a_command(my_box):
     manifest = {"name": "tool", "version": "1.0.0", "bin": "run.js"}
     my_box.make({"work/tool/package.json": json.dumps(manifest), "work/tool/run.js": "#!/bin/sh\necho ran"})
@@ -109,10 +117,10 @@ def test_uv_makes_an_environment(my_box):
 
 
 def test_git_commits_in_every_tier(box):
-    box.make({"repo/file": "text", "home/.gitconfig": "[user]\nname = Test Author\nemail = author@example.test\n"})
-    box.account.run(program("git"), "init", "-q", "repo")
+    box.make({"work/repo/file": "text", "home/.gitconfig": "[user]\nname = Test Author\nemail = author@example.test\n"})
+    box.account.run(program("git"), "init", "-q", "work/repo")
     script = "git add . && git commit -qm message && git gc -q && git log --format=%an"
-    result = box.shell(script, write=["repo"], cwd="repo", protect=False, profile="strict")
+    result = box.shell(script, write=["work"], cwd="work/repo", protect=False, profile="strict")
     assert result.lines == ["Test Author"], result.stderr
 
 

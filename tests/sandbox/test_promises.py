@@ -69,6 +69,37 @@ def test_files(any_box, outsider):
     assert attempt(any_box, "files", canaries, confined=False)[1] == set()
 
 
+RACE = """
+import ctypes, mmap, os, sys
+own, canary = map(os.fsencode, sys.argv[1:])
+libc, path = ctypes.CDLL(None), (ctypes.c_char * 4096).from_buffer(mmap.mmap(-1, 4096))
+if os.fork() == 0:
+    while os.path.exists(own):
+        for _ in range(1000):
+            path.value = own
+            path.value = canary
+    os._exit(0)
+outcomes = set()
+for count in range(100_000):
+    outcomes.add(libc.chmod(path, 0o600))
+    if (count > 3000 and 0 in outcomes and "TMPDIR" in os.environ) or os.stat(canary).st_mode & 0o777 == 0o600:
+        break
+os.unlink(own)
+print(0 in outcomes)
+"""
+
+
+def test_changing_a_path_while_the_supervisor_looks_at_it_gains_nothing(unmounted):
+    unmounted.make({"granted/file": "", "outside/file": "canary"})
+    own, canary = unmounted.folder / "granted/file", unmounted.folder / "outside/file"
+    canary.chmod(0o644)
+    assert unmounted.python(RACE, own, canary, write=["granted"]).lines == ["True"]
+    assert canary.stat().st_mode & 0o777 == 0o644
+    own.touch()
+    unmounted.python(RACE, own, canary, confined=False)
+    assert canary.stat().st_mode & 0o777 == 0o600
+
+
 def test_network(any_box):
     any_box.make({"granted/": ""})
     granted = any_box.folder / "granted"

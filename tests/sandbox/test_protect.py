@@ -163,6 +163,15 @@ def test_our_own_files_stay_closed_inside_a_grant_even_without_protect(mounted):
     assert mounted.working(refused, **settings, confined=False) == refused
 
 
+@pytest.mark.parametrize("ours", [".local/state/mcpguard", ".local/share/mcpguard"])
+def test_removing_our_own_folder_from_a_grant_stops_the_server(mounted, ours):
+    with mounted.start("sh", "-c", "echo; sleep 60", write=["home"]) as driver:
+        driver.stdout.readline()
+        shutil.rmtree(mounted.account.home / ours)
+        result = outcome(driver.communicate()[0])
+    assert f"{ours} was removed or replaced" in result.explanation
+
+
 def test_the_install_is_read_only_inside_a_grant(mounted):
     shutil.copytree(folders.INSTALL, mounted.folder / "tools/lib/mcpguard")
     shutil.copytree(folders.shipped("profiles"), mounted.folder / "tools/lib/profiles")

@@ -10,7 +10,7 @@ import fcntl
 import os
 import socket
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from mcpguard.sandbox.supervisor import kernel, tree
 
@@ -19,6 +19,10 @@ _NOTIFICATION = struct.Struct("QIIiIQ6Q")
 _CONTINUE = 1
 _SET_DESCRIPTOR, _AS_RESULT = 1, 2
 _PATH_MAX = 4096
+_CANNOT_LOOK = (
+    "refused a call whose arguments cannot be read: either the server made itself undumpable, or this machine needs "
+    "`sudo sysctl kernel.yama.ptrace_scope=1`"
+)
 
 
 def failure(number: int) -> OSError:
@@ -74,15 +78,25 @@ class Call:
         return os.fsdecode(text)
 
     def write(self, address: int, data: bytes) -> None:
-        with open(f"{self.proc}/mem", "r+b", buffering=0) as memory:
+        with self._memory(os.O_WRONLY) as memory:
+            os.pwrite(memory, data, address)
+
+    @contextlib.contextmanager
+    def _memory(self, mode: int) -> Iterator[int]:
+        try:
+            memory = os.open(f"{self.proc}/mem", mode)
+        except PermissionError:
+            raise Refusal(notice=_CANNOT_LOOK) from None
+        try:
             self._confirm()
-            os.pwrite(memory.fileno(), data, address)
+            yield memory
+        finally:
+            os.close(memory)
 
     def _read_up_to(self, address: int, size: int) -> bytes:
-        with open(f"{self.proc}/mem", "rb", buffering=0) as memory:
-            self._confirm()
+        with self._memory(os.O_RDONLY) as memory:
             try:
-                return os.pread(memory.fileno(), size, address)
+                return os.pread(memory, size, address)
             except (OSError, OverflowError):
                 raise failure(errno.EFAULT) from None
 

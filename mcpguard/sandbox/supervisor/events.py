@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from mcpguard.sandbox.supervisor.orders import Event
 
 _FOLD_SECONDS = 1.0
-_MAX_DISTINCT = 20_000  # at a time; past that a flood is counted by kind alone
+# Different events at a time. Past that a flood is counted by kind alone. Learning needs every path.
+_MAX_DISTINCT, _MAX_REFUSED_SYSCALLS = 20_000, 128
 _MAX_BACKLOG = 1 << 20
 
 
@@ -32,7 +33,8 @@ class Events:
 
     def add(self, event: "Event") -> None:
         key = tuple(item for item in event.items() if item[0] not in ("count", "notice"))
-        if key not in self._repeats and len(self._repeats) >= _MAX_DISTINCT:
+        room = _MAX_REFUSED_SYSCALLS if event["kind"] == "refused_syscall" else _MAX_DISTINCT
+        if key not in self._repeats and len(self._repeats) >= room:
             key = (("kind", event["kind"]),)
         if key in self._repeats or len(self._backlog) > _MAX_BACKLOG:
             self._repeats[key] = self._repeats.get(key, 0) + event.get("count", 1)

@@ -6,7 +6,7 @@ import shlex
 
 from mcpguard.sandbox.paths import is_under
 from mcpguard.sandbox.supervisor import kernel
-from mcpguard.sandbox.supervisor.calls import Call
+from mcpguard.sandbox.supervisor.calls import Call, Refusal
 from mcpguard.sandbox.supervisor.events import Events
 
 TYPE_CHECKING = False
@@ -30,7 +30,7 @@ class Learner:
             if use == "at":
                 folder = call.integer(position)
                 continue
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, Refusal):
                 if name := call.string(call.arguments[position]):
                     start = "/" if name.startswith("/") else os.readlink(call.folder(folder))
                     if use == "open":

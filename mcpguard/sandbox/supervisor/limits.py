@@ -134,7 +134,7 @@ def _restart_after_sigchld(call: Call) -> None:
     pipeline when one child ends just as it forks the next. With SA_RESTART the kernel asks us again instead.
     """
     if action := call.arguments[1]:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, Refusal):
             (flags,) = struct.unpack("Q", call.read(action + 8, 8))
             if not flags & _SA_RESTART:
                 call.write(action + 8, struct.pack("Q", flags | _SA_RESTART))

@@ -15,8 +15,11 @@ class Filter(TypedDict):
 
 class Mounts(TypedDict):
     command: list[str | bytes]
+    granted: list[str]
     masks: dict[str, bool]
     """By path, outermost first: whether it is hidden, or else read-only."""
+    closed: list[str]
+    """Hidden folders that cannot be masked again, and whose loss stops the server."""
     pins: dict[str, list[str]]
     forbidden: list[str]
 

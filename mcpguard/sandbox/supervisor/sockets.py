@@ -73,12 +73,18 @@ class Sockets:
             call.succeed_with(stand_in, call.integer(1))
 
     def _listen(self, call: Call) -> None:
-        with call.borrow_socket(call.integer(0)) as listener:
+        try:
+            listener = call.borrow_socket(call.integer(0))
+        except PermissionError:
+            raise Refusal(
+                notice="refused to let the server listen: here that needs pidfd_getfd, which is forbidden"
+            ) from None
+        with listener:
             name = listener.getsockname()
             is_named_file = listener.family == socket.AF_UNIX and name and isinstance(name, str)
             if not (is_named_file or self._is_enclosed(listener)):
                 raise Refusal(
-                    notice="the server tried to listen for connections, which only bubblewrap can keep private"
+                    notice="refused to let the server listen on a port, which only bubblewrap can keep private"
                 )
             listener.listen(call.integer(1))
             if listener.family in _INTERNET:

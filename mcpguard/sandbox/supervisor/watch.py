@@ -8,17 +8,17 @@ import os
 import struct
 from collections.abc import Callable
 
-from mcpguard.sandbox.paths import lineage
+from mcpguard.sandbox.paths import is_under, lineage
 from mcpguard.sandbox.supervisor import kernel, tree
 from mcpguard.sandbox.supervisor.events import Events
 from mcpguard.sandbox.supervisor.loop import Loop
-from mcpguard.sandbox.supervisor.namespaces import BLANK_FILE, Namespaces, lay_masks
+from mcpguard.sandbox.supervisor.namespaces import Namespaces, lay_masks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mcpguard.sandbox.supervisor.orders import Mounts
 
-_CREATED_OR_MOVED_IN = 0x100 | 0x80
+_MOVED_CREATED_OR_DELETED = 0x3C0
 _EVENT = struct.Struct("iIII")
 
 
@@ -28,10 +28,9 @@ class Watch:
     ) -> None:
         self._mounts, self._namespaces, self._events, self._stop = mounts, namespaces, events, stop
         self._root = f"/proc/{namespaces.init}/root"
-        watched = [
-            path for path in (*mounts["masks"], *mounts["forbidden"]) if not path.startswith(("/dev/", "/proc/"))
-        ]
-        self._ways = {step for path in watched for step in lineage(path)[:-1]}
+        ways = {step for path in (*mounts["masks"], *mounts["closed"], *mounts["forbidden"]) for step in lineage(path)}
+        # What happens above a grant does not reach the server, and a busy /tmp should not wake us.
+        self._ways = {step for step in ways if is_under(os.path.dirname(step), mounts["granted"])}
         self._names = {os.fsencode(os.path.basename(step)) for step in self._ways}
         if self._ways:
             self._inotify = kernel.libc("inotify_init1", os.O_CLOEXEC)
@@ -50,16 +49,20 @@ class Watch:
     def _check(self) -> None:
         for folder in set(map(os.path.dirname, self._ways)):
             with contextlib.suppress(FileNotFoundError, PermissionError, NotADirectoryError):
-                kernel.libc("inotify_add_watch", self._inotify, os.fsencode(folder), _CREATED_OR_MOVED_IN)
+                kernel.libc("inotify_add_watch", self._inotify, os.fsencode(folder), _MOVED_CREATED_OR_DELETED)
         if planted := [path for path in self._mounts["forbidden"] if os.path.lexists(path)]:
             self._stop(f"{planted[0]} appeared, which could make your git run its code; it is renamed to *.refused")
+        elif lost := [
+            path for path in self._mounts["closed"] if not os.path.lexists(path) or self._is_bare(path, True)
+        ]:
+            self._stop(f"{lost[0]} was removed or replaced, and its mask with it: start the server again")
         elif bare := {path: hidden for path, hidden in self._mounts["masks"].items() if self._is_bare(path, hidden)}:
             self._renew(bare)
 
     def _is_bare(self, path: str, hidden: bool) -> bool:
         try:
             if hidden:
-                return os.lstat(self._root + path).st_dev != os.stat(self._root + BLANK_FILE).st_dev
+                return os.path.samestat(os.lstat(self._root + path), os.lstat(path))
             return os.path.islink(self._root + path) or not os.statvfs(self._root + path).f_flag & os.ST_RDONLY
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return False
