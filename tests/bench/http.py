@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import httptools
 
 from tests.bench.harness import Connection, print_table, scratch
-from tests.bench.latency import medians, server_command, source_code, text
-from tests.http.harness import HELLO, HERE, LEGACY, Serve, listening, notification, request
+from tests.bench.latency import medians, source_code
+from tests.http.harness import HELLO, HERE, LEGACY, PLAIN_SERVER, Serve, listening, notification, request
 from tests.support import MCPGUARD, TOOLS
 
 
@@ -80,12 +80,13 @@ class HttpConnection:
 def measure():
     """Milliseconds, by load. The proxies are set against direct stdio, and `run --url` against direct HTTP."""
     loads = {
-        "small call": (200, [text("The build passed.")]),
-        "10 KB of source code": (100, list(map(text, source_code(10_000, 100)))),
-        "1 MB of source code": (5, list(map(text, source_code(1_000_000, 5)))),
+        "small call": (200, ["The build passed."]),
+        "10 KB of source code": (100, source_code(10_000, 100)),
+        "1 MB of source code": (5, source_code(1_000_000, 5)),
     }
     with scratch() as (folder, env), ExitStack() as stack:
-        server = server_command(folder, {f"load{n}": results for n, (_, results) in enumerate(loads.values())})
+        server = [*PLAIN_SERVER, folder / "loads.json"]
+        server[-1].write_text(json.dumps({f"load{n}": texts for n, (_, texts) in enumerate(loads.values())}))
         floor = stack.enter_context(listening(lambda port: [sys.executable, HERE / "floor.py", port, *server]))
         peer = [TOOLS / "mcp-proxy/bin/mcp-proxy", "--log-level", "ERROR", "--port"]
         proxy = stack.enter_context(listening(lambda port: [*peer, port, "--", *server]))

@@ -5,6 +5,9 @@ import os
 import sys
 import threading
 import time
+from functools import partial
+from itertools import cycle
+from pathlib import Path
 
 SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 INSTANCE = os.urandom(8).hex()
@@ -50,12 +53,14 @@ TOOLS = {
     "echo": echo,
     "announce": announce,
     "flood": flood,
-    "large": lambda meta, size: "one more line of text\n" * (size // 22),
     "instance": lambda meta: INSTANCE,
     "cancelled": lambda meta: json.dumps(cancelled),
     "surroundings": lambda meta: json.dumps([sys.argv, dict(os.environ)]),
     "crash": lambda meta: os._exit(3),
 }
+if sys.argv[1:]:  # a benchmark's file of tools, and the texts that each takes turns with
+    loads = json.loads(Path(sys.argv[1]).read_text())
+    TOOLS = {name: partial(lambda turns, meta, **_: next(turns), cycle(texts)) for name, texts in loads.items()}
 
 
 def answer(id, method, params):

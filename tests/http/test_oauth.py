@@ -1,15 +1,18 @@
 """Signing in for `run --url`, against an authorisation server on loopback."""
 
+import re
 import secrets
 import stat
 import sys
 import time
 
+import httpx2
 import pytest
 
 from tests.http.authorization import Issuer, Protected
-from tests.http.harness import HELLO, Host, call, logs_in, request, text_of
+from tests.http.harness import HELLO, Host, call, eventually, logs_in, request, text_of
 from tests.http.scripted import text
+from tests.support import program
 
 
 @pytest.fixture(autouse=True)
@@ -92,6 +95,16 @@ def test_tokens_are_private_on_disk_and_never_shown(issuer, remote, scratch_home
     [store] = scratch_home.glob("**/oauth/*/*")
     assert (stat.S_IMODE(store.stat().st_mode), stat.S_IMODE(store.parent.stat().st_mode)) == (0o600, 0o700)
     assert not any(token.encode() in store.read_bytes() for token in issuer.issued)
+
+
+def test_without_a_browser_the_printed_address_signs_in(issuer, remote):
+    with Host(remote.url, env={"BROWSER": program("true")}) as host:
+        host.send(request(1, "ping"))
+        address = eventually(lambda: re.search(r"visit (\S+)\n", host.stderr))[1]
+        httpx2.get(address, follow_redirects=True, trust_env=False)
+        assert host.receive()["id"] == 1
+    use(remote)
+    assert issuer.grants == ["authorization_code"]
 
 
 @pytest.mark.parametrize(("lie", "cause"), [("name_in_metadata", "different issuer"), ("name_in_redirect", "iss")])

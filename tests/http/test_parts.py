@@ -115,11 +115,12 @@ def test_header_files_as_people_save_them(tmp_path, text):
 @pytest.mark.parametrize(
     ("flag", "line", "cause"),
     [
-        ("A=UNSET_{secret}", "", "is not set"),
-        ("A=Bearer {secret}", "", "a variable's name"),
-        ("A: {secret}", "", "a variable's name"),
-        ("A=BROKEN", "", "one line"),
-        ("A=EMPTY", "", "empty"),
+        ("A=UNSET_{secret}", "B: c", "is not set"),
+        ("A=Bearer {secret}", "B: c", "a variable's name"),
+        ("A: {secret}", "B: c", "a variable's name"),
+        ("A=BROKEN", "B: c", "one line"),
+        ("A=EMPTY", "B: c", "empty"),
+        ("A=FINE", "# {secret}", "holds no header"),
         ("a=FINE", "A: {secret}", "headers:1: A is given twice"),
         ("A=FINE", "\n{secret}", "headers:2: write each header"),
         ("A=FINE", "Mcp-Session-Id: {secret}", "sets Mcp-Session-Id itself"),

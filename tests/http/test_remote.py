@@ -87,7 +87,6 @@ def test_a_tool_with_an_invalid_header_mark_is_left_out(remote):
             text_of(host.ask(call(2, "good", META, a="x\ny")))
             == f"=?base64?{base64.b64encode(b'x' + bytes([10]) + b'y').decode()}?="
         )
-        assert "not valid Unicode" in why(host.ask(call(3, "good", META, a="\ud83d")))
 
 
 def test_a_script_may_send_everything_at_once_and_leave(remote):

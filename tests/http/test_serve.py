@@ -72,7 +72,7 @@ async def test_the_sdk_lists_calls_and_is_denied_or_asked(mode, policy):
 
 @pytest.mark.anyio
 async def test_a_modern_client_falls_back_when_the_server_is_legacy():
-    with Serve(command=[program("mcp-server-everything")]) as serve:
+    with Serve("--max-sessions", 1, command=[program("mcp-server-everything")]) as serve:
         async with sdk_client(serve) as client:
             assert (await client.call_tool("echo", {"message": "hi"})).content[0].text == "Echo: hi"
 
@@ -249,6 +249,9 @@ def test_a_new_session_gets_the_changed_grants(policy):
         assert sees_variable()
         policy("sandbox: {env: []}")
         assert not sees_variable()
+        policy("sandbox: {envy: []}")
+        refused = serve.post(request(0, "initialize", **HELLO))
+        assert refused.status_code == 502 and "policy.yaml:2" in refused.text
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

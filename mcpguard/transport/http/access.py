@@ -10,6 +10,7 @@ from pathlib import Path
 from mcpguard import folders
 from mcpguard.errors import UsageError
 from mcpguard.identity import Identity
+from mcpguard.sandbox.profile import load_profile
 from mcpguard.startup import Setup
 from mcpguard.transport.http.addresses import is_our_host, is_our_origin
 from mcpguard.transport.http.headers import read_secret_file
@@ -77,6 +78,7 @@ class Access:
                 raise UsageError(f"The server would get this service's token in {name}. Give it a token of its own.")
         if not (self.token_file and setup.program):
             return
-        for path in (*grants.read, *grants.write, *setup.program.read, *setup.program.write):
+        system = load_profile(grants.profile).read
+        for path in (*grants.read, *grants.write, *setup.program.read, *setup.program.write, *system):
             if self.token_file.resolve().is_relative_to(os.path.realpath(path)):
                 raise UsageError(f"The server may read {path}, and so {self.token_file}. Keep the token elsewhere.")

@@ -2,19 +2,18 @@
 
 from functools import lru_cache
 
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
-
 from mcpguard.notices import tell_user
 from mcpguard.protocol import batches, revisions
 from mcpguard.protocol.messages import Code, Remains, classify, member
 from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
 from mcpguard.transport.http.access import Access
 from mcpguard.transport.http.events import EVENT_STREAM
+from mcpguard.transport.http.mirror import VERSION_HEADER
 from mcpguard.transport.http.replies import Receive, Refused, Scope, Send, respond
 from mcpguard.transport.http.sessions import Sessions
 
 _SESSION = "mcp-session-id"
-_VERSION = "mcp-protocol-version"
+_LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", revisions.LATEST_LEGACY)
 # Each sets up state for one client, which on the shared server would be everyone's.
 _LEGACY_ONLY = frozenset({"initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"})
 
@@ -79,8 +78,7 @@ class App:
                 reply.headers = [(_SESSION.encode(), id.encode())]
                 await reply.write(receive, send)
         finally:
-            if not channel.is_initialized:
-                self._sessions.end(id)
+            self._sessions.end_if_useless(channel)
 
     async def _post_legacy(self, id: str, message: Json, wire: bytes, receive: Receive, send: Send) -> None:
         channel = self._sessions.find(id)
@@ -112,6 +110,8 @@ class App:
                 await reply.write(receive, send)
             finally:
                 channel.withdraw(inbox, id)
+        if request["method"] == "server/discover":  # a legacy server refuses it, and the client starts a session
+            self._sessions.end_if_useless(channel)
 
 
 def _headers(scope: Scope) -> dict[str, str]:
@@ -124,7 +124,7 @@ def _headers(scope: Scope) -> dict[str, str]:
 
 
 def _names_modern(headers: dict[str, str]) -> bool:
-    return _VERSION in headers and headers[_VERSION] not in HANDSHAKE_PROTOCOL_VERSIONS
+    return headers.get(VERSION_HEADER, revisions.LATEST_LEGACY) not in _LEGACY_VERSIONS
 
 
 def _is_hello(message: Json) -> bool:

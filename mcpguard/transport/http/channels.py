@@ -12,14 +12,14 @@ from mcpguard.protocol import messages
 from mcpguard.protocol.messages import Code, RequestId, is_id, member, replaced
 from mcpguard.protocol.methods import CANCELLED
 from mcpguard.protocol.wire import Json, Object, encode
-from mcpguard.transport.http.mirror import Mirror
+from mcpguard.transport.http.mirror import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION, Mirror
 from mcpguard.transport.http.replies import Refused, Reply
 from mcpguard.transport.peer import Inbox, Peer
 
 _PROGRESS = "notifications/progress"
 _SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _LOG_LEVEL = "io.modelcontextprotocol/logLevel"
-_MODERN_STATUS = {Code.METHOD_NOT_FOUND: 404, -32020: 400, -32021: 400, -32022: 400}
+_MODERN_STATUS = {Code.METHOD_NOT_FOUND: 404, HEADER_MISMATCH: 400, MISSING_CAPABILITY: 400, UNSUPPORTED_VERSION: 400}
 _MAX_UNHEARD_BYTES = 2**20
 _TIME_TO_FALL_SILENT = 5
 
@@ -42,6 +42,8 @@ class Channel(Peer):
         self._started = anyio.Event()
         self._ended: str | None = None
         self._left = anyio.Event()
+        self.has_succeeded = False
+        """Whether any request has had a result."""
         self._users = 0
         self._last_used = time.monotonic()
 
@@ -64,8 +66,12 @@ class Channel(Peer):
         self._users -= 1
         self._last_used = time.monotonic()
 
+    @property
+    def is_in_use(self) -> bool:
+        return self._users > 0
+
     def idle_for(self) -> float:
-        return 0 if self._users else time.monotonic() - self._last_used
+        return 0 if self.is_in_use else time.monotonic() - self._last_used
 
     async def run(self, inbox: Inbox) -> None:
         self._inbox = inbox
@@ -91,6 +97,7 @@ class Channel(Peer):
         elif "method" in message:
             self._route(line, message)
         elif is_id(message.get("id")) and (asked := self._asked.pop(message["id"], None)):
+            self.has_succeeded |= "result" in message
             self._answer(asked, line, message)
 
     @abstractmethod
@@ -109,7 +116,6 @@ class SessionChannel(Channel):
         self._listener: Reply | None = None
         self._unheard: deque[bytes] = deque()
         self._unheard_bytes = 0
-        self.is_initialized = False
 
     def post(self, inbox: Inbox, line: bytes, parts: list[Object]) -> Reply | None:
         """None if no part is a request."""
@@ -141,7 +147,6 @@ class SessionChannel(Channel):
             self._listener.close()
 
     def _answer(self, asked: _Asked, line: bytes, message: Object) -> None:
-        self.is_initialized |= asked.request["method"] == "initialize" and "result" in message
         asked.reply.answer(line)
 
     def _route(self, line: bytes, message: Object) -> None:

@@ -3,8 +3,7 @@
 import contextlib
 import secrets
 from collections.abc import Awaitable, Callable
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
@@ -15,13 +14,10 @@ from mcpguard.protocol.wire import Object, encode
 from mcpguard.transport.http.answers import Answers, Wait
 from mcpguard.transport.http.endpoint import Endpoint, Failure, Rejection
 from mcpguard.transport.http.link import Expired, Link
-
-if TYPE_CHECKING:
-    from mcpguard.transport.http.mirror import Mirror
+from mcpguard.transport.http.mirror import HEADER_MISMATCH, VERSION_HEADER, Mirror
 
 INITIALIZED = "notifications/initialized"
 
-_HEADER_MISMATCH = -32020
 _MAX_PAGES = 100
 _HARMLESS = frozenset({"ping", "server/discover", "resources/read", "prompts/get", "completion/complete", "tasks/get"})
 
@@ -33,6 +29,7 @@ class Conversation:
         self._report = report
         self._link = self._new_link()
         self._stateless = self._new_link()
+        self._mirror = Mirror()
         self._renewing = anyio.Lock()
         self._hello: Object | None = None
         """The parameters of the host's `initialize`."""
@@ -80,7 +77,7 @@ class Conversation:
         self._welcome = member(answer, "result")
         version = self._welcome.get("protocolVersion")
         if type(version) is str and version.isascii() and version.isprintable():
-            self._link.headers["mcp-protocol-version"] = version
+            self._link.headers[VERSION_HEADER] = version
         return answer
 
     def _note_standing(self, method: str, params: Object) -> None:
@@ -108,7 +105,7 @@ class Conversation:
             version = self._welcome.get("protocolVersion")
             if welcome.get("protocolVersion") != version:
                 raise Failure("The server ended the session and will not start another like it. Restart this server.")
-            link.headers["mcp-protocol-version"] = str(version)
+            link.headers[VERSION_HEADER] = str(version)
             await link.tell(encode(messages.notification(INITIALIZED, {})))
             link.listen()
             for (method, _), params in list(self._standing.items()):
@@ -137,12 +134,6 @@ class Conversation:
 
     # The modern revision
 
-    @cached_property
-    def _mirror(self) -> "Mirror":
-        from mcpguard.transport.http.mirror import Mirror  # the SDK takes a third of a second to load
-
-        return Mirror()
-
     def _note_tools(self, answer: Object) -> Object:
         listing = member(answer, "result")
         invalid = {id(tool) for tool in self._mirror.learn(listing)}
@@ -153,35 +144,24 @@ class Conversation:
         return replaced(answer, ("result", "tools"), [tool for tool in listing["tools"] if id(tool) not in invalid])
 
     async def _ask_modern(self, line: bytes, request: Object, wait: Wait, repeatable: bool) -> None:
-        headers = self._headers(request)
-        self._stateless.headers["mcp-protocol-version"] = headers.get("mcp-protocol-version", revisions.MODERN)
+        headers = self._mirror.headers(request)
+        self._stateless.headers[VERSION_HEADER] = headers.get(VERSION_HEADER, revisions.MODERN)
         try:
             await self._stateless.call(line, wait, headers, repeatable=repeatable)
         except Rejection as rejection:
-            if (rejection.status, rejection.error.get("code"), request["method"]) != (
-                400,
-                _HEADER_MISMATCH,
-                "tools/call",
-            ):
+            is_mismatch = rejection.status == 400 and rejection.error.get("code") == HEADER_MISMATCH
+            if not is_mismatch or request["method"] != "tools/call":
                 raise
             # The host had the tool from its cache, so we never saw which arguments go into headers.
             with contextlib.suppress(Failure):
                 await self._list_tools(without(member(request, "params", "_meta"), "progressToken"))
-            if self._headers(request) == headers:
+            if self._mirror.headers(request) == headers:
                 raise
-            await self._stateless.call(line, wait, self._headers(request), repeatable=False)
-
-    def _headers(self, request: Object) -> dict[str, str]:
-        try:
-            return self._mirror.headers(request)
-        except UnicodeError:
-            raise Failure(
-                "A name or argument that goes into a header is not valid Unicode. Nothing was sent."
-            ) from None
+            await self._stateless.call(line, wait, self._mirror.headers(request), repeatable=False)
 
     async def _list_tools(self, meta: Object) -> None:
         params = {"_meta": meta}
-        send = partial(self._stateless.call, mirrored=self._headers({"method": "tools/list", "params": params}))
+        send = partial(self._stateless.call, mirrored=self._mirror.headers({"method": "tools/list", "params": params}))
         for _ in range(_MAX_PAGES):
             page = await self._ask_privately("tools/list", params, send)
             self._mirror.learn(page)

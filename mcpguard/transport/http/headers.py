@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from mcpguard.errors import UsageError
 
-_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _OURS = re.compile(
     r"(?i)accept(-encoding)?|connection|content-(length|type)|transfer-encoding|last-event-id"
@@ -42,7 +42,7 @@ def read_secret_file(file: str) -> str:
 
 def _from_variable(flag: str) -> tuple[str, str, str]:
     name, _, variable = map(str.strip, flag.partition("="))
-    if not (_NAME.fullmatch(name) and _VARIABLE.fullmatch(variable)):
+    if not (HEADER_NAME.fullmatch(name) and _VARIABLE.fullmatch(variable)):
         raise UsageError("--header-env takes a header's name and a variable's name: Authorization=MY_AUTH_HEADER")
     if variable not in os.environ:
         # Not named: a key put here by mistake looks like a variable too.
@@ -50,11 +50,15 @@ def _from_variable(flag: str) -> tuple[str, str, str]:
     return f"--header-env {name}", name, os.environ[variable].strip()
 
 
-def _from_file(file: str) -> Iterator[tuple[str, str, str]]:
+def _from_file(file: str) -> list[tuple[str, str, str]]:
+    found = []
     for number, line in enumerate(read_secret_file(file).split("\n"), 1):
         name, colon, value = map(str.strip, line.partition(":"))
         if not line.strip() or name.startswith("#"):
             continue
-        if not (colon and _NAME.fullmatch(name)):
+        if not (colon and HEADER_NAME.fullmatch(name)):
             raise UsageError(f"{file}:{number}: write each header as `Name: value`")
-        yield f"{file}:{number}", name, value
+        found.append((f"{file}:{number}", name, value))
+    if not found:
+        raise UsageError(f"{file}: it holds no header")
+    return found

@@ -13,6 +13,7 @@ from mcpguard.protocol.messages import Code
 from mcpguard.transport.http.answers import Answers, Wait
 from mcpguard.transport.http.endpoint import MAY_HAVE_RUN, Endpoint, Failure, Rejection
 from mcpguard.transport.http.events import EVENT_STREAM, EventReader
+from mcpguard.transport.http.mirror import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
 
 _POST = {"accept": f"application/json, {EVENT_STREAM}", "content-type": "application/json"}
 _SESSION = "mcp-session-id"
@@ -47,7 +48,7 @@ class Link:
         try:
             await self.call(line, wait, opens=True)
         except Rejection as rejection:
-            is_modern = -32099 <= rejection.error.get("code", 0) <= -32020
+            is_modern = rejection.error.get("code") in (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION)
             if rejection.status not in (400, 404, 405) or is_modern:
                 raise
             target = await self._tasks.start(self._follow_sse)

@@ -68,6 +68,12 @@ class Sessions:
         if running := self._running.pop(id, None):
             running.channel.leave()
 
+    def end_if_useless(self, channel: Channel) -> None:
+        """After a handshake, which may have failed."""
+        if not channel.has_succeeded and not channel.is_in_use:
+            for id in [id for id, running in self._running.items() if running.channel is channel]:
+                self.end(id)
+
     def close(self) -> None:
         self._is_closed = True
         for running in self._running.values():
