@@ -33,6 +33,14 @@ def test_the_home_is_private_and_persists_and_the_temp_folder_does_not(box):
     assert not list((box.account.home / ".cache/mcpguard/tmp").iterdir())
 
 
+def test_clearing_the_temp_folder_leaves_a_linked_file_as_it_was(unmounted):
+    unmounted.make({"work/file": "text"})
+    (unmounted.folder / "work/file").chmod(0o444)
+    assert unmounted.shell("ln work/file $TMPDIR/link", write=["work"]).status == 0
+    status = (unmounted.folder / "work/file").stat()
+    assert (status.st_mode & 0o777, status.st_nlink) == (0o444, 1)
+
+
 @pytest.mark.parametrize("cwd", ["elsewhere", "home/project"])
 def test_the_working_directory_is_kept_but_not_granted(my_box, cwd):
     my_box.make({f"{cwd}/file": "canary", f"{cwd}/granted/file": "granted\n"})

@@ -77,5 +77,6 @@ def remove_folder(top: str) -> None:
     except FileNotFoundError:
         pass
     except OSError:
-        script = 'chmod -R u+rwx "$0"; rm -rf "$0"'
+        # Folders only: a file here may be a hard link to one of the user's.
+        script = r'find "$0" -type d ! -perm -700 -exec chmod u+rwx {} \; ; rm -rf "$0"'
         os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", script, top], {"PATH": os.defpath}), 0)
