@@ -12,7 +12,7 @@ from mcpguard.guard.passage import Call, Passage, Refusal
 from mcpguard.guard.world import World
 from mcpguard.policy.engine import Policy
 from mcpguard.protocol.messages import Code, Keys, member
-from mcpguard.protocol.methods import TARGETS
+from mcpguard.protocol.methods import SUBSCRIPTION, TARGETS
 from mcpguard.protocol.wire import Json, Malformed, Object
 
 _REFERENCE = Keys(["type", "name", "uri"])
@@ -89,7 +89,7 @@ class CallRules:
         kind: Any = TARGETS.get(call.method)
         if kind:
             self._judge_target(passage, call, kind, params.get("uri" if kind == "resource" else "name"), params, policy)
-        elif call.method == "subscriptions/listen":
+        elif call.method == SUBSCRIPTION:
             for uri in _SUBSCRIPTIONS.check(params.get("notifications", {})).get("resourceSubscriptions") or ():
                 self._judge_target(passage, call, "resource", uri, {}, policy)
         elif call.method == "completion/complete":

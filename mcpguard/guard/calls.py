@@ -1,19 +1,24 @@
 """The requests in flight. Each gets exactly one answer, unless it is cancelled."""
 
+from collections import deque
 from collections.abc import Iterator
 
 from mcpguard.guard.passage import TO_HOST, TO_SERVER, Call, Direction, Refusal
-from mcpguard.guard.world import Outlet
+from mcpguard.guard.world import Outlet, World
 from mcpguard.protocol.batches import Encoded
-from mcpguard.protocol.messages import Code, is_id
-from mcpguard.protocol.wire import Json
+from mcpguard.protocol.messages import Code, RequestId, is_id
+from mcpguard.protocol.methods import SUBSCRIPTION
+from mcpguard.protocol.wire import Json, Object
 
 _MAX_IN_FLIGHT = 10_000
+_MAX_NAMED = 20
 
 
 class Calls:
-    def __init__(self, outlet: Outlet) -> None:
+    def __init__(self, world: World, outlet: Outlet) -> None:
+        self._now = world.now
         self._outlet = outlet
+        self._ended: deque[tuple[float, RequestId, str, str | None]] = deque(maxlen=_MAX_NAMED)
         self._open: dict[Direction, dict[object, Call]] = {TO_SERVER: {}, TO_HOST: {}}
 
     def __iter__(self) -> Iterator[Call]:
@@ -41,7 +46,19 @@ class Calls:
         if call is None or not call.awaits_peer:
             return None
         call.awaits_peer = False
+        if direction is TO_HOST:
+            self._ended.append((self._now(), call.id, call.method, call.logged_target))
         return call
+
+    def with_server(self, within: float) -> list[Object]:
+        """What the server is working on, or was in the last `within` seconds."""
+        since = self._now() - within
+        named = [call for ended, *call in self._ended if ended > since] + [
+            [call.id, call.method, call.logged_target]
+            for call in self._open[TO_SERVER].values()
+            if call.awaits_peer and call.method != SUBSCRIPTION
+        ]
+        return [{"id": id, "method": method, "tool": tool} for id, method, tool in named[-_MAX_NAMED:]]
 
     def close(self, call: Call, answer: Encoded | None) -> None:
         calls = self._open[call.direction]

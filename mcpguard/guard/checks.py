@@ -23,6 +23,7 @@ class Checks:
         self._server = server
         self._scanner = scanner
         self._world = world
+        self._outlet = outlet
         self._tasks = results.Tasks()
         self.catalog = Catalog(server, world, outlet)
         self._calls = CallRules(self.catalog, world)
@@ -60,6 +61,8 @@ class Checks:
             if call.method == "tools/call" and call.target is not None:
                 if labels := self.policy.labels_for(call.target):
                     self._world.add_labels(labels)
+                if not result or result.get("isError"):
+                    self._outlet.call_failed(call, passage.wire[:2000].decode(errors="ignore"))
                 if "content" not in result:
                     self._tasks.note(result, call.target)
             if result.get("resultType") == "input_required" and call.method in MULTI_ROUND:

@@ -31,7 +31,7 @@ from mcpguard.policy.engine import Policy
 from mcpguard.protocol import batches, revisions
 from mcpguard.protocol.batches import Batch, Encoded
 from mcpguard.protocol.messages import Code, Remains, classify, member, without
-from mcpguard.protocol.methods import CANCELLED, TARGETS
+from mcpguard.protocol.methods import CANCELLED, SUBSCRIPTION, TARGETS
 from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
 
 _ROUND_KEYS = ("requestState", "inputResponses")
@@ -41,7 +41,7 @@ class Session:
     def __init__(self, server: str, policy: Policy, scanner: Scanner, world: World, outlet: Outlet) -> None:
         self._world = world
         self._outlet = outlet
-        self._calls = Calls(outlet)
+        self._calls = Calls(world, outlet)
         self._checks = Checks(server, policy, scanner, world, outlet)
         self._consent = Consent(server, world, outlet)
         self._journal = Journal(self._checks, scanner, world, outlet)
@@ -79,7 +79,10 @@ class Session:
 
     def waiting(self) -> list[Call]:
         """The calls that are due an answer. A subscription stays open for good."""
-        return [call for call in self._calls if call.method != "subscriptions/listen"]
+        return [call for call in self._calls if call.method != SUBSCRIPTION]
+
+    def with_server(self, within: float) -> list[Object]:
+        return self._calls.with_server(within)
 
     def expire(self) -> None:
         timeout = self._checks.policy.limits.call_timeout
@@ -158,7 +161,7 @@ class Session:
             id = passage.get("params").get("requestId")
             call = self._calls.find(passage.direction, id)
             ended = self._calls.find(TO_SERVER, id)
-            if call is None and ended and ended.method == "subscriptions/listen":
+            if call is None and ended and ended.method == SUBSCRIPTION:
                 call = ended  # the one request of the host's that a server may cancel
             if call:
                 self._calls.close(call, None)

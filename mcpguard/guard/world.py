@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from mcpguard.content.findings import Finding
-from mcpguard.guard.passage import Direction
+from mcpguard.guard.passage import Call, Direction
 from mcpguard.protocol.wire import Json, Object
 
 
@@ -104,6 +104,8 @@ class Outlet(Protocol):
 
     def stray(self, line: bytes) -> None:
         """Server output that is no message, such as a banner."""
+
+    def call_failed(self, call: Call, error: str) -> None: ...
 
     def listed(self, entries: Sequence[Listed]) -> None: ...
 

@@ -9,6 +9,7 @@ SAMPLING = "sampling/createMessage"
 ELICITATION = "elicitation/create"
 ROOTS = "roots/list"
 CANCELLED = "notifications/cancelled"
+SUBSCRIPTION = "subscriptions/listen"
 HANDSHAKES = frozenset({"initialize", "server/discover"})
 
 LIFECYCLE = HANDSHAKES | {"ping", "notifications/initialized", CANCELLED, "notifications/progress"}
@@ -44,7 +45,7 @@ FROM_HOST = Vocabulary(
         **_features("completion/complete", "logging/setLevel", "skills/list", "skills/get"),
         **dict.fromkeys(["resources/subscribe", "resources/unsubscribe"], ("resources/read",)),
         **dict.fromkeys([*_TASK_METHODS, "tasks/update"], ("tools/call",)),
-        "subscriptions/listen": (*_LISTS, *MULTI_ROUND),
+        SUBSCRIPTION: (*_LISTS, *MULTI_ROUND),
         "notifications/roots/list_changed": (ROOTS,),
         "notifications/tasks/status": (SAMPLING, ELICITATION),
     },

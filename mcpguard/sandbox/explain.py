@@ -1,4 +1,4 @@
-"""Guesses why a server died at its start, from what it wrote and what it was refused."""
+"""Guesses why a server died at its start or failed a call, from what it wrote and what it was refused."""
 
 import os
 import shlex
@@ -15,6 +15,7 @@ from mcpguard.sandbox.supervisor.orders import Event
 
 _PATH = re2.compile(r"""'([^'\n]+)'|"([^"\n]+)"|(/[^\s'":,;()\[\]]+)""")
 _DENIED = re2.compile(r"(?i)permission|not permitted|read-?only|EACCES|EPERM|EROFS|denied|unable to|cannot|could not")
+_REFUSED = re2.compile(r"(?i)permission denied|not permitted|read-only file|EACCES|EPERM|EROFS")
 _MISSING = re2.compile(r"(?i)no such|not exist|not found|ENOENT|accessible|not a valid|can't open|NoSuchPath")
 _WRITING = re2.compile(r"(?i)read-?only|EROFS|mkdir|writ|creat")
 _MEMORY = re2.compile(r"(?i)MemoryError|out of memory|cannot allocate|ENOMEM|\bOOM\b|failed to reserve|bad_alloc")
@@ -27,6 +28,12 @@ def explain(confinement: Confinement, stderr_tail: str, status: int, events: Seq
     text = stderr_tail.encode(errors="replace").decode()
     cause = next(_causes(confinement, text, status, events), None)
     return cause and cause[0].upper() + cause[1:]
+
+
+def explain_failed_call(confinement: Confinement, paths: Sequence[str], error: str) -> str | None:
+    """The kernel refuses a file in silence. `paths` are the call's own, so a server cannot choose what we suggest."""
+    text = error.encode(errors="replace").decode()
+    return next(_missing_grants(confinement, paths, is_denied=bool(_REFUSED.search(text)), line=text), None)
 
 
 def _causes(confinement: Confinement, text: str, status: int, events: Sequence[Event]) -> Iterator[str]:

@@ -5,7 +5,7 @@ import marshal
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mcpguard import folders
@@ -117,3 +117,8 @@ class Server:
         from mcpguard.sandbox.explain import explain
 
         return self._confinement and explain(self._confinement, stderr_tail, status, self._refused)
+
+    def explain_failed_call(self, paths: Sequence[str], error: str) -> str | None:
+        from mcpguard.sandbox.explain import explain_failed_call
+
+        return self._confinement and explain_failed_call(self._confinement, paths, error)

@@ -12,7 +12,7 @@ from mcpguard.errors import GuardError
 from mcpguard.guard.session import Session
 from mcpguard.policy.engine import CeilingError, Policy
 from mcpguard.policy.loading import load_policy, with_earlier_own_layers
-from mcpguard.protocol.wire import Object
+from mcpguard.protocol.wire import Object, encode
 from mcpguard.startup import Setup, admit, policy_for
 from mcpguard.state.consents import SessionConsents
 from mcpguard.state.labels import HostLabels, find_host
@@ -70,6 +70,7 @@ class LiveSession:
             home=world.home,
             grants=grants,
             walls=server.walls,
+            given=_fingerprints(scanner, dict(server.given)),
             observed=admit(setup.invocation, identity, setup.policy),
             **_described(setup.policy),
         )
@@ -133,6 +134,13 @@ class LiveSession:
 def _described(policy: Policy) -> Object:
     sources = [{"path": source.path, "text": source.text, "digest": source.digest} for source in policy.sources]
     return {"policy": sources, "policy_digest": policy.digest}
+
+
+def _fingerprints(scanner: Scanner, given: Object) -> list[Object]:
+    """So that a search for a leaked secret finds every server that held it."""
+    only_secrets = scanner.profile(hidden_text=False, injection=False, pii=False, patterns={})
+    found = {(finding.path[0], finding.fingerprint) for finding in scanner.scan(given, encode(given), only_secrets)}
+    return [{"name": name, "fingerprint": fingerprint} for name, fingerprint in sorted(found, key=str) if fingerprint]
 
 
 def _local_paths(command: tuple[str, ...]) -> list[str]:

@@ -9,12 +9,13 @@ import re2
 
 from mcpguard.audit.writer import LogError, SessionLog
 from mcpguard.content.scanner import Scanner
-from mcpguard.guard.passage import TO_HOST, TO_SERVER, Direction
+from mcpguard.guard.passage import TO_HOST, TO_SERVER, Call, Direction
 from mcpguard.notices import as_notice
+from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Json, Object
 from mcpguard.terminal import printable
 from mcpguard.transport import console
-from mcpguard.transport.peer import Peer
+from mcpguard.transport.peer import Peer, ServerPeer
 
 _COLOURS = re2.compile(r"\x1b\[[0-9;]*m")
 _MAX_DISTINCT_NOTICES = 1000
@@ -43,10 +44,11 @@ class _Allowance:
 
 class LiveOutlet:
     def __init__(
-        self, host: Peer, server: Peer, log: SessionLog, scanner: Scanner, stop: Callable[[str], None]
+        self, host: Peer, server: ServerPeer, log: SessionLog, scanner: Scanner, stop: Callable[[str], None]
     ) -> None:
         self._senders = {TO_HOST: host.send, TO_SERVER: server.send}
         self.listed = host.listed
+        self._server = server
         self._log = log
         self._scanner = scanner
         self._stop = stop
@@ -89,6 +91,16 @@ class LiveOutlet:
         if hash(text) not in self._told and len(self._told) < _MAX_DISTINCT_NOTICES:
             self._told.add(hash(text))
             console.show(as_notice(self._scanner.scrub(text)))
+
+    def call_failed(self, call: Call, error: str) -> None:
+        paths = [
+            value
+            for key, value in member(call.params, "arguments").items()
+            if type(value) is str and len(value) < 4096 and value.isprintable()
+            if value.startswith(("/", "~/")) or any(word in key.lower() for word in ("path", "dir", "file"))
+        ]
+        if paths and (cause := self._server.explain_failed_call(paths[:10], error)):
+            self.tell_user(f"{call.logged_target} failed, and {cause}")
 
     def stray(self, line: bytes) -> None:
         if line.strip():

@@ -80,6 +80,10 @@ class ServerPeer(Peer):
         """The likely cause of a death at start."""
         return None
 
+    def explain_failed_call(self, paths: Sequence[str], error: str) -> str | None:
+        """The grant that one of a failed call's paths lacks."""
+        return None
+
     async def stop(self, *, hurry: bool = False) -> int:
         """Ends the server and returns its exit status. With `hurry`, it gets no time to finish by itself."""
         return 0

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import anyio
@@ -53,6 +54,9 @@ class ProcessPeer(ServerPeer):
 
     def explain(self, stderr_tail: str, status: int) -> str | None:
         return self._server.explain(stderr_tail, status)
+
+    def explain_failed_call(self, paths: Sequence[str], error: str) -> str | None:
+        return self._server.explain_failed_call(paths, error)
 
     async def observe(self, observer: Observer) -> None:
         async with anyio.create_task_group() as tasks:

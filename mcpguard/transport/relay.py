@@ -19,7 +19,6 @@ _BROKEN_POLICY_INTERVAL = 0.5
 # A script that pipes in its requests closes stdin before the server has booted.
 _TIME_FOR_LAST_ANSWERS = 5.0
 _TIME_FOR_LAST_OUTPUT = 1.0
-_MAX_CALLS_NAMED = 20
 
 
 async def relay(setup: Setup, host: Peer, server: ServerPeer) -> int:
@@ -119,8 +118,7 @@ class _Relay:
 
     def sandbox(self, event: Object) -> None:
         self.wake()
-        waiting = [call for call in self.live.guard.waiting() if call.awaits_peer and call.direction is TO_SERVER]
-        calls = [{"id": call.id, "method": call.method, "tool": call.target} for call in waiting[:_MAX_CALLS_NAMED]]
+        calls = self.live.guard.with_server(event.pop("within", 0))  # folded repeats come late
         self.live.outlet.note("sandbox", **event, calls=calls)
         if notice := event.get("notice"):
             self.live.outlet.tell_user(notice)

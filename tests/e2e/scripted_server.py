@@ -1,5 +1,6 @@
 """A server that does as its calls say, good or bad. Needs only the standard library."""
 
+import ctypes
 import json
 import os
 import signal
@@ -35,6 +36,8 @@ def act(id, name, arguments, line):
             return
         case "shell":
             subprocess.run(f"echo {arguments['word']}", shell=True, capture_output=True)
+        case "trace":
+            ctypes.CDLL(None).ptrace(0, 0, 0, 0)
         case "crash":
             os._exit(arguments["status"])
         case "hang":

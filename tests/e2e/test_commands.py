@@ -104,3 +104,17 @@ def test_shell_injection_meets_a_rule_and_then_the_sandbox(me):
     assert "Refused by mcpguard" in me.mcpguard(*call, "-p", "policy.yaml", "--no-sandbox", *SERVER).stdout
     assert (me.mcpguard(*call, *SERVER).stdout, canary.exists()) == ("done\n", False)
     assert (me.mcpguard(*call, "--no-sandbox", *SERVER).stdout, canary.exists()) == ("done\n", True)
+
+
+def test_a_call_that_fails_on_a_closed_path_names_the_grant(me):
+    me.run(program("git"), "init", "-q", "repo", check=True)
+    call, server = ["call", "git_status", '{"repo_path": "repo"}'], ["--", program("mcp-server-git")]
+    assert f"add --read {me.folder}/repo" in me.mcpguard(*call, *server).stderr
+    granted = me.mcpguard(*call, "--read", "repo", *server)
+    assert (granted.returncode, "add --read" in granted.stderr) == (0, False)
+
+
+def test_a_leaked_secret_is_traced_to_a_server_that_only_held_it(me):
+    me.mcpguard("call", "echo", "--env", "API_KEY", "--name", "holder", *SERVER, env={"API_KEY": fake_key()})
+    assert "holder" in me.mcpguard("log", "search", "--secret", input=fake_key()).stdout
+    assert "holder" not in me.mcpguard("log", "search", "--secret", input=fake_key(1)).stdout

@@ -233,3 +233,15 @@ def test_an_idle_guard_never_wakes(me):
         host.call("echo")
         assert eventually(is_still)
         assert os.path.exists(f"/proc/{host.process.pid}")
+
+
+def test_a_refused_syscall_and_its_folded_repeats_name_their_calls(me):
+    def named():
+        events = [record for record in logs_of(me)[0] if record.get("syscall") == "ptrace"]
+        return [{call["id"] for call in event["calls"]} for event in events]
+
+    with BareHost(me, *SERVER) as host:
+        host.call("trace")
+        host.call("trace")
+        assert eventually(lambda: len(named()) == 2)
+    assert (named()[0], 2 in named()[1]) == ({1}, True)

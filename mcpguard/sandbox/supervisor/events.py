@@ -62,7 +62,7 @@ class Events:
         repeated = {key: count for key, count in self._repeats.items() if count}
         self._repeats = dict.fromkeys(repeated, 0)
         for key, count in repeated.items():
-            self._send({**dict(key), "count": count})
+            self._send({**dict(key), "count": count, "within": 2 * _FOLD_SECONDS})
 
     def _send(self, event: "Event") -> None:
         packed = marshal.dumps(event)
