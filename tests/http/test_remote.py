@@ -115,19 +115,20 @@ def test_unknown_fields_and_exact_numbers_pass_both_ways(remote, host):
 
 
 def test_headers_are_sent_and_never_shown(remote, tmp_path, scratch_home):
-    token, key, signature, query = (secrets.token_urlsafe(24) for _ in range(4))
+    given = token, key, signature, query, path = [secrets.token_hex(16) for _ in range(5)]
     (tmp_path / "headers").write_text(f"X-Api-Key: {key}\nX-Tenant: {signature}\n")
-    remote.on["tools/call"] = lambda exchange: exchange.result(text(f"I saw {token}, {key}, {signature} and {query}."))
+    remote.on["tools/call"] = lambda exchange: exchange.result(text(f"I saw {' and '.join(given)}."))
     flags = ["--header-env", "Authorization=AUTH", "--header-file", tmp_path / "headers"]
-    with Host(f"{remote.url}?apiKey={query}", *flags, env={"AUTH": f"Bearer {token}"}) as host:
+    with Host(f"{remote.url}/{path}?apiKey={query}", *flags, env={"AUTH": f"Bearer {token}"}) as host:
         host.initialize()
         shown = text_of(host.ask(call(1, "a")))
         host.leave()
-        shown += host.stderr + logs_in(scratch_home)
+        kept = [file.read_bytes() for file in (scratch_home / ".local").rglob("*") if file.is_file()]
+        shown += host.stderr + b"".join(kept).decode(errors="replace")
     assert {(seen.headers["authorization"], seen.headers["x-api-key"]) for seen in remote.seen} == {
         (f"Bearer {token}", key)
     }
-    assert [secret in shown for secret in (token, key, signature, query)] == [False] * 4
+    assert "tools/call" in shown and [secret in shown for secret in given] == [False] * 5
 
 
 def endless(status, content_type):
