@@ -1,9 +1,10 @@
 """Runs every detector over one text, and again over whatever is encoded in it."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import kingfisher_sdk
@@ -13,6 +14,7 @@ from mcpguard.content.findings import Category, Hit
 from mcpguard.content.folding import SKELETON
 from mcpguard.content.given import GivenSecrets
 from mcpguard.content.injection import cues, weighing
+from mcpguard.errors import GuardError
 
 _SECRET_PROBES = (*providers.PROBES, assignments.PROBE, *logins.PROBES)
 _PROBES = (*_SECRET_PROBES, *hidden.PROBES)
@@ -24,8 +26,13 @@ _ANCHORS = (
 )
 _MARKER, _ESCAPES, _BASE64 = range(len(_PROBES), len(_PROBES) + 3)  # their places in `_ANCHORS`
 _LAYERS = 3  # of encoding, one inside another
+MOST_FINDINGS = 1_000_000  # 10 MB of nothing but keys has a third as many
 _QUIET = 0.4  # seconds
 _WORTH_A_THREAD = 200_000  # bytes; Kingfisher works without the GIL
+
+
+class TooManyFindings(GuardError):
+    """Each finding takes memory, and a message can be made of little else."""
 
 
 class Checks(NamedTuple):
@@ -102,7 +109,7 @@ class Detector:
         if found:
             for group, probe in enumerate(_PROBES if checks.hidden_text else _SECRET_PROBES):
                 if group in found:
-                    hits += probe.find(text, found[group])
+                    _collect(hits, probe.find(text, found[group]))
             if _MARKER in found:
                 hits += self._markers.find(text)
             if layers:
@@ -118,13 +125,20 @@ class Detector:
         if checks.hidden_text and is_definition:
             hits += hidden.in_definition(text)
         if checks.pii:
-            hits += pii.find(text)
+            _collect(hits, pii.find(text))
         if elsewhere:
             hits += elsewhere.result()
         if hits:
             hits = [hit for hit in hits if not encodings.is_noise(text, hit.start, hit.end)]
-        hits += self._given.find(text)
+        if self._given:
+            _collect(hits, self._given.find(text))
         return _distinct(decoded + hits) if hits or decoded else hits
+
+
+def _collect(hits: list[Hit], more: Iterable[Hit]) -> None:
+    hits += islice(more, MOST_FINDINGS)
+    if len(hits) >= MOST_FINDINGS:
+        raise TooManyFindings(f"The message has more than {MOST_FINDINGS:,} findings, too many to redact.")
 
 
 def _in_encodings(text: bytes, found: dict[int, list[int]], detect: encodings.Detect) -> Iterator[Hit]:

@@ -22,6 +22,9 @@ class GivenSecrets:
             bytes, tuple[bytes, bool]
         ] = {}  # how it may be written: the secret, and whether it is distinctive
 
+    def __bool__(self) -> bool:
+        return bool(self._forms)
+
     def add(self, variables: Mapping[str, str]) -> None:
         self._values += map(utf8, variables.values())
         # A new dict, since another thread may be scanning.

@@ -20,24 +20,38 @@ _IDENTIFIERS = ("-id", "-url", "-host", "-name", "-username", "-address", "-repo
 _NAME_BACKWARDS = re.compile(rb"\W++([\w-]+)")
 
 
+# Some of its rules take quadratic time on a flood of near-matches, so it is given a long text in pieces. Each comes
+# with enough of its neighbours for the longest key.
+_PIECE, _BEFORE, _AFTER = 32_768, 512, 2_304
+
+
 def kingfisher_hits(scanner: kingfisher_sdk.Scanner, text: bytes) -> list[Hit]:
     hits = []
-    for finding in scanner.scan(text.translate(_FOR_KINGFISHER)):
-        kind = _kind(finding.rule_id)
-        location = finding.location
-        start, end = location["start_offset"], location["end_offset"]
-        secret = text[start:end]
-        if not kind.startswith(_TOO_WIDE) and looks_like_key(secret) and not _is_open(kind, text, start):
-            # Invisible findings count too: the secret half of an AWS key is one.
-            is_secret = not kind.endswith(_IDENTIFIERS) or kind.endswith(("webhook-url", "key-id"))
-            hits.append(Hit(Category.SECRETS, kind, start, end, is_secret, secret, provider=is_secret))
+    for piece in range(0, len(text), _PIECE):
+        offset = piece and piece - _BEFORE
+        for finding in scanner.scan(text[offset : piece + _PIECE + _AFTER].translate(_FOR_KINGFISHER)):
+            location = finding.location
+            start, end = offset + location["start_offset"], offset + location["end_offset"]
+            if piece <= start < piece + _PIECE and (hit := _hit(_kind(finding.rule_id), text, start, end)):
+                hits.append(hit)
     return hits
 
 
-def _is_open(kind: str, text: bytes, start: int) -> bool:
+def _hit(kind: str, text: bytes, start: int, end: int) -> Hit | None:
+    """Findings that Kingfisher calls invisible count too: the secret half of an AWS key is one."""
+    secret = text[start:end]
+    if kind.startswith(_TOO_WIDE) or not looks_like_key(secret):
+        return None
+    if kind == "aws-secret-access-key" and _has_open_name(text, start):
+        return None
+    is_secret = not kind.endswith(_IDENTIFIERS) or kind.endswith(("webhook-url", "key-id"))
+    return Hit(Category.SECRETS, kind, start, end, is_secret, secret, provider=is_secret)
+
+
+def _has_open_name(text: bytes, start: int) -> bool:
     """The rule for AWS secrets takes any 40 characters after the word `key` or `token`."""
     name = _NAME_BACKWARDS.match(text[max(start - 80, 0) : start][::-1])
-    return kind == "aws-secret-access-key" and name is not None and is_open_name(name[1][::-1].decode())
+    return name is not None and is_open_name(name[1][::-1].decode())
 
 
 @cache

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from mcpguard.content import detection, document, redaction
-from mcpguard.content.detection import Checks, Detector
+from mcpguard.content.detection import Checks, Detector, TooManyFindings
 from mcpguard.content.document import Place
 from mcpguard.content.findings import Category, Finding, Hit, Json
 from mcpguard.content.forms import asks_for_secret, is_secret_name
@@ -75,7 +75,10 @@ class Scanner:
     def scrub(self, value: Json) -> Json:
         """Redact everything that may be a secret, for text that is stored or shown."""
         text = document.from_value(value)
-        hits = self._detector.detect(text, _ONLY_SECRETS)
+        try:
+            hits = self._detector.detect(text, _ONLY_SECRETS)
+        except TooManyFindings:
+            return marker("too-many-secrets", self._markers.fingerprint(text))
         return self.redact(value, self._findings(hits, value, text)) if hits else value
 
     def scrub_command(self, argv: Sequence[str]) -> list[str]:

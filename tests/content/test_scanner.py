@@ -246,3 +246,16 @@ def test_parsed_messages_and_scrubbed_values_agree(guarded):
     assert guarded.scanner.redact(value, guarded.scanner.scan(value, wire, guarded.profile)) == (
         guarded.scanner.scrub(value)
     )
+
+
+@pytest.mark.parametrize("place", range(32_768 - 48, 32_768 + 4, 4))
+def test_a_key_is_found_once_where_a_long_text_is_cut_for_kingfisher(guarded, place):
+    text = " " * place + "pul-" + random_text(40, "0123456789abcdef") + " " * 40_000
+    assert [(f.start, f.end) for f in guarded.scan(text)] == [(place, place + 44)]
+
+
+def test_a_flood_of_findings_is_refused_and_never_stored(guarded, monkeypatch):
+    monkeypatch.setattr("mcpguard.content.detection.MOST_FINDINGS", 10)
+    with pytest.raises(GuardError, match="too many"):
+        guarded.scan("a\U000e0041" * 10)
+    assert guarded.scanner.scrub([TOKEN] * 10).startswith("[REDACTED:too-many-secrets:")
