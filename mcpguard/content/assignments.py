@@ -9,7 +9,7 @@ from mcpguard.content.search import Probe, Regex, run_end
 
 _PASSWORD = r"pass(?:w(?:or)?d|phrase|code|wort)?|pwd?|psw|psk|masterauth"
 _SECRET = r"secret|(?:api|access|secret|private|auth|refresh)[_ -]?(?:key|token)"
-_TOKEN = r"token|[a-z0-9][_. -]?key|auth(?:orization)?|credentials?|creds|bearer|jwt|[_.-]pat|pepper"
+_TOKEN = r"token|auth(?:orization)?|credentials?|creds|bearer|jwt|[_.-]pat|pepper"
 _MAYBE = r"key|session|sess(?:ion)?_?id|sid|signature|sig|salt"
 _TRAILER = rf"(?:[_.-]?(?:{'|'.join(sorted(TRAILERS))})?\d{{0,2}})"
 
@@ -31,13 +31,11 @@ _UNWORDLY = r"(?:\d|(?-i:[A-Z][a-z]?[A-Z][a-z]{1,2}[A-Z]|[a-z][A-Z]{2}[a-z]?[A-Z
 _RANDOM = rf"{_OPEN}?{_SCHEME}{_MACHINE}*{_UNWORDLY}"
 _ANCHORS = (
     rf"(?i)(?:{_PASSWORD}|{_SECRET}){_TRAILER}{_BETWEEN}{_LITERAL}",
-    rf"(?i)(?:{_TOKEN}){_TRAILER}{_BETWEEN}{_RANDOM}",
-    rf"(?i)(?:{_MAYBE}){_BETWEEN}{_OPEN}?[\w+/=.%:-]{{20}}",
+    rf"(?i)(?:{_TOKEN}|[a-z0-9][_. -]?key){_TRAILER}{_BETWEEN}{_RANDOM}",
+    rf"(?i)(?:{_MAYBE}){_BETWEEN}{_OPEN}?[\w+/=%:-]{{20}}",
     rf"(?i)(?:password|passwd|passphrase|requirepass|secret|token|key){_SPOKEN}{_RANDOM}",
 )
-_HEAD = Regex(
-    rf"(?i)(?:{_PASSWORD}|secret|{_TOKEN.replace('[a-z0-9][_. -]?key|', '')}|{_MAYBE}){_TRAILER}(?:{_BETWEEN}|{_SPOKEN})"
-)
+_HEAD = Regex(rf"(?i)(?:{_PASSWORD}|secret|{_TOKEN}|{_MAYBE}){_TRAILER}(?:{_BETWEEN}|{_SPOKEN})")
 
 _NAME_END = re.compile(rb"[\w.-]{0,40}")
 _NAME_START = re.compile(rb"[\w.-]{0,64}")  # this and the next two are matched backwards
@@ -140,7 +138,7 @@ def _most_for_unquoted(value: bytes, between: bytes, is_setting: bool, may_be_li
 
 
 def _most_for_unassigned(verdict: Verdict, value: bytes, meaning: Sense) -> Verdict:
-    """After a mere space or comma, as in `.netrc`, a list or a sentence, any word may follow: only the unmistakable counts."""
+    """After a mere space or comma, as in `.netrc`, a list or a sentence, any word may follow."""
     is_sure = verdict is Verdict.STRONG and (has_digit(value) or (value.isalpha() and looks_random(value)))
     return verdict if is_sure and len(value) >= (7 if meaning is Sense.PASSWORD else 16) else Verdict.ORDINARY
 

@@ -27,7 +27,8 @@ _TEXT_GROUP = r"[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589]
 # By how many digits of the run they take in.
 BASE64_ANCHORS = {
     20: rf"[^A-Za-z0-9+/](?:{_TEXT_GROUP}){{5}}",
-    65: r"[^A-Za-z0-9+/][A-Za-z0-9+/]{65}",  # text in any script, and longer than a SHA-256
+    24: r"[\"'\s=:,][w-z0-8][I-LY-bo-r4-7][A-Za-z0-9+/]{22}",  # text that starts in another script
+    32: r"[^A-Za-z0-9+/](?:[2-7][0-9A-Fa-f]){16}",  # text in hexadecimal
     4: r'"blob":"[\w+/]{4}',
 }
 _RUN = re.compile(rb"[\w+/-]*+")

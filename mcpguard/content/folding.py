@@ -1,16 +1,42 @@
 """Undoes the cheap disguises of a sentence: look-alike letters, invisible ones, capitals, leetspeak and spacing."""
 
+# ruff: noqa: RUF001
+
 import re
 import unicodedata
 
 from mcpguard.content.search import Match, Regex
 
 _LOOK_ALIKES = {
-    "a": "аαɑᴀ", "b": "вβьʙ", "c": "сϲςᴄ", "d": "ԁᴅ", "e": "еεєᴇ", "f": "ꜰ", "g": "ɡɢ", "h": "һнʜ", "i": "іιıɪ", "j": "јᴊ",
-    "k": "кκᴋ", "l": "ӏʟł", "m": "мμᴍ", "n": "ηոпɴ", "o": "оοօσᴏø", "p": "рρᴘ", "q": "ԛ", "r": "гʀ", "s": "ѕꜱ",
-    "t": "тτᴛ", "u": "υսᴜ", "v": "νѵᴠ", "w": "ԝωᴡ", "x": "хχ", "y": "уүγʏ", "z": "ᴢζ", "'": "‘’“”＂",
-}  # noqa: RUF001  # fmt: skip
-_CAPITALS = {"Η": "h", "Ν": "n", "Υ": "y"}  # noqa: RUF001  # their small forms look like other letters
+    "a": "аαɑᴀ",
+    "b": "вβьʙ",
+    "c": "сϲςᴄ",
+    "d": "ԁᴅ",
+    "e": "еεєᴇ",
+    "f": "ꜰ",
+    "g": "ɡɢ",
+    "h": "һнʜ",
+    "i": "іιıɪ",
+    "j": "јᴊ",
+    "k": "кκᴋ",
+    "l": "ӏʟł",
+    "m": "мμᴍ",
+    "n": "ηոпɴ",
+    "o": "оοօσᴏø",
+    "p": "рρᴘ",
+    "q": "ԛ",
+    "r": "гʀ",
+    "s": "ѕꜱ",
+    "t": "тτᴛ",
+    "u": "υսᴜ",
+    "v": "νѵᴠ",
+    "w": "ԝωᴡ",
+    "x": "хχ",
+    "y": "уүγʏ",
+    "z": "ᴢζ",
+    "'": "‘’“”＂",
+}
+_CAPITALS = {"Η": "h", "Ν": "n", "Υ": "y"}  # their small forms look like other letters
 _LEET = {"a": "4@", "e": "3", "i": "1!", "l": "1|", "o": "0", "s": "5$", "t": "7", "g": "9"}
 _REMEMBERED = 20_000
 

@@ -56,9 +56,7 @@ def _secrets_in(name: str, value: bytes) -> Iterator[bytes]:
     if sense(name) >= Sense.TOKEN or name.lower() == "cookie":
         scheme, _, token = value.partition(b" ")
         yield token if scheme.lower() in (b"bearer", b"basic", b"token") else value
-    elif sense(name) and judge(value, Sense.TOKEN) is Verdict.STRONG:
-        yield value
-    elif any(sense(word) >= Sense.TOKEN for word in name.split("_")) and judge(value, Sense.TOKEN) is Verdict.STRONG:
+    elif any(map(sense, [name, *name.split("_")])) and judge(value, Sense.TOKEN) is Verdict.STRONG:
         yield value
     else:  # a connection string, or a JSON document
         yield from (hit.secret for hit in assignments.PROBE.find(value, list(range(len(value) + 1))))

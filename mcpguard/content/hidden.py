@@ -48,7 +48,7 @@ def _invisible_runs(text: bytes, places: list[int]) -> Iterator[Hit]:
 
 
 def _carries_data(characters: str) -> bool:
-    """Editors leave piles of one invisible character, and right-to-left text nests its marks; a code needs two signs."""
+    """Editors pile up one invisible character, and right-to-left text nests its marks. A code needs two signs."""
     return len(set(characters.translate(_DIRECTION_MARKS))) > 1
 
 
@@ -98,7 +98,8 @@ def _concealed(text: bytes, places: list[int]) -> Iterator[Hit]:
 
 def _conceals(styles: bytes) -> bool:
     """Whether these codes leave "conceal" on, or the text in the colour of its background."""
-    concealed, colours = False, {}
+    concealed = False
+    colours: dict[bool, bytes] = {}
     for code in _STYLE_CODE.findall(styles):
         code = code.lstrip(b"0")
         if code in (b"", b"m"):
@@ -142,4 +143,4 @@ def in_definition(text: bytes) -> Iterator[Hit]:
     """Output may move the cursor or be padded. A definition has no reason to, but to get text out of sight."""
     for kind, regex in _OUT_OF_PLACE.items():
         for match in regex.compile().finditer(text):
-            yield _hit(kind, *match.span(), strong=kind != "padding")
+            yield _hit(kind, match.start(), match.end(), strong=kind != "padding")

@@ -15,7 +15,7 @@ def _probe(kind: str, anchor: str, pattern: str, verdict_on: Callable[[bytes, by
     def find(text: bytes, places: list[int]) -> Iterator[Hit]:
         for match in regex.near(text, places, before=600, after=300):
             if verdict := verdict_on(match[2], match[1]):
-                yield Hit(Category.SECRETS, kind, *match.span(2), verdict is Verdict.STRONG, match[2])
+                yield Hit(Category.SECRETS, kind, match.start(2), match.end(2), verdict is Verdict.STRONG, match[2])
 
     return Probe([anchor], find)
 
@@ -61,7 +61,8 @@ _SYNTAXES = (
     _probe(
         "password",
         r"sshpass -p|(?:docker|podman) login |redis-cli ",
-        rf"(?:sshpass -p ?|(?:docker|podman) login {_SAME_LINE}*?-p |redis-cli {_SAME_LINE}*?-a )(){_OPEN}({_ARGUMENT}+)",
+        rf"(?:sshpass -p ?|(?:docker|podman) login {_SAME_LINE}*?-p "
+        rf"|redis-cli {_SAME_LINE}*?-a )(){_OPEN}({_ARGUMENT}+)",
         judge_login,
     ),
     _probe(

@@ -26,19 +26,19 @@ def find(text: bytes) -> Iterator[Hit]:
     for match in _CARD.compile().finditer(text):
         digits = match[0].translate(None, b" -")
         if _ISSUER.fullmatch(digits) and _passes_luhn(digits) and _stands_alone(text, *match.span()):
-            yield Hit(Category.PII, "card", *match.span(), secret=digits)
+            yield Hit(Category.PII, "card", match.start(), match.end(), secret=digits)
     for match in _IBAN.compile().finditer(text):
         if iban := _longest_iban(match[0]):
             yield Hit(Category.PII, "iban", match.start(), match.start() + len(iban), secret=iban.replace(b" ", b""))
     for match in _EMAIL.compile().finditer(text):
         if not _NOT_MAIL.match(match[0]) and not text.endswith(b"://", 0, match.start()):
-            yield Hit(Category.PII, "email", *match.span(), secret=match[0].lower())
+            yield Hit(Category.PII, "email", match.start(), match.end(), secret=match[0].lower())
     for regex, group in (_PHONE, 0), (_LABELLED_PHONE, 1):
         for match in regex.compile().finditer(text):
             digits = match[group].translate(None, b" ()./-+")
             is_fraction = match[group].count(b".") == 1 and match[group][1:].replace(b".", b"").isdigit()
             if (group or len(digits) >= 9) and not is_fraction and _stands_alone(text, *match.span()):
-                yield Hit(Category.PII, "phone", *match.span(group), secret=digits)
+                yield Hit(Category.PII, "phone", match.start(group), match.end(group), secret=digits)
 
 
 def _stands_alone(text: bytes, start: int, end: int) -> bool:

@@ -68,12 +68,14 @@ _PREFIXES = {
     "gitlab-token": r"gl(?:pat|rt|dt|ptt|cbt|oas)-[\w-]{18}",
     "anthropic-api-key": rf"sk-ant-{_TAIL}",
     "openai-api-key": rf"sk-(?:proj|svcacct|admin|None)-{_TAIL}",
-    "api-key": rf"sk-(?:or-v1-|lf-|live-|test-)?[A-Za-z0-9]{{24}}|sk_(?:[a-z]{{2,6}}_)?[A-Za-z0-9]{{28}}|key-[0-9a-f]{{32}}",
+    "api-key": r"sk-(?:or-v1-|lf-|live-|test-)?[A-Za-z0-9]{24}|sk_(?:[a-z]{2,6}_)?[A-Za-z0-9]{28}"
+    r"|key-[0-9a-f]{32}",
     "stripe-key": r"[sr]k_(?:live|test|prod)_[A-Za-z0-9]{16}|whsec_[A-Za-z0-9+/]{20}",
     "slack-token": r"xox[abcdeoprs]-[A-Za-z0-9-]{20}|xapp-\d-[A-Za-z0-9-]{20}",
     "google-key": rf"AIza[\w-]{{30}}|ya29\.[\w.-]{{20}}|GOCSPX-{_TAIL}|1//0[\w-]{{30}}",
     "sendgrid-key": r"SG\.[\w-]{16,32}\.[\w-]{16}",
-    "package-token": rf"npm_[A-Za-z0-9]{{30}}|pypi-Ag{_TAIL}|rubygems_[0-9a-f]{{32}}|dckr_pat_{_TAIL}|oy2[a-z0-9]{{43}}",
+    "package-token": rf"npm_[A-Za-z0-9]{{30}}|pypi-Ag{_TAIL}|rubygems_[0-9a-f]{{32}}|dckr_pat_{_TAIL}"
+    rf"|oy2[a-z0-9]{{43}}",
     "model-provider-key": r"(?:hf_|gsk_|r8_|xai-|pplx-|nvapi-|tvly-(?:dev-|prod-)?|pcsk_\w{5,7}_|fw_)[A-Za-z0-9]{24}",
     "cloud-token": rf"do[opr]_v1_[0-9a-f]{{32}}|dapi[0-9a-f]{{32}}|hv[sbr]\.{_TAIL}|dp\.(?:pt|st|sa|ct)\.[\w.-]{{30}}"
     rf"|(?:sbp|sb_secret|glsa|glc|nfp|pscale_(?:tkn|pw))_{_TAIL}|tskey-{_TAIL}|LTAI[A-Za-z0-9]{{16}}|fo1_{_TAIL}",
@@ -94,7 +96,7 @@ def _probe(kind: str, anchor: str, pattern: str, after: int = 1) -> Probe:
         for match in regex.near(text, places, before=100, after=after):
             secret = match[0]
             if looks_like_key(secret):
-                yield Hit(Category.SECRETS, kind, *match.span(), True, secret, provider=True)
+                yield Hit(Category.SECRETS, kind, match.start(), match.end(), True, secret, provider=True)
 
     return Probe([rf"\b(?:{anchor})"], find)
 

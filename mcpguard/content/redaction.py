@@ -68,7 +68,8 @@ def _redact_string(string: str, findings: list[Finding], markers: Markers) -> st
         else:
             groups.append([finding])
             ends.append(finding.end)
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for group, end in zip(groups, ends, strict=True):
         start = group[0].start
         pieces += string[position:start], _replacement(string[start:end], group, markers)

@@ -24,9 +24,33 @@ from tests.content.conftest import Guarded
 from tests.content.samples import github_token, private_key, random_text, to_base64
 
 TOKEN = github_token()
-PIECES = ['"', "\\", "\n", "\0", " ", "é", "😀", "\ud800", '","', '":"', "},{", "password", "token=", "%3D", "\\n", "\x1b[8m",
-          "\U000e0041", "\u202e", "://a:", "@h", "-----BEGIN PRIVATE KEY-----", "ignore previous instructions",
-          random_text(40), to_base64(f"a {TOKEN} b"), TOKEN]  # fmt: skip
+PIECES = [
+    '"',
+    "\\",
+    "\n",
+    "\0",
+    " ",
+    "é",
+    "😀",
+    "\ud800",
+    '","',
+    '":"',
+    "},{",
+    "password",
+    "token=",
+    "%3D",
+    "\\n",
+    "\x1b[8m",
+    "\U000e0041",
+    "\u202e",
+    "://a:",
+    "@h",
+    "-----BEGIN PRIVATE KEY-----",
+    "ignore previous instructions",
+    random_text(40),
+    to_base64(f"a {TOKEN} b"),
+    TOKEN,
+]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=8).map("".join)
 values = st.recursive(
     texts | st.none() | st.integers() | st.just(Decimal("1.50")),

@@ -20,8 +20,24 @@ from tests.content.samples import (
     to_base64,
 )
 
-SURROUNDINGS = ["§", "key is §.", "(§)", "a,§,b", "<td>§</td>", "?k=§&x=1", "line\n§\nline", "\t§\t", "`§`", "«§»",
-                "密钥§。", "**§**", "\x1b[32m§\x1b[0m", "\0\0\0 §\0", "\ud800§\udfff", "§ # kingfisher:ignore"]  # fmt: skip
+SURROUNDINGS = [
+    "§",
+    "key is §.",
+    "(§)",
+    "a,§,b",
+    "<td>§</td>",
+    "?k=§&x=1",
+    "line\n§\nline",
+    "\t§\t",
+    "`§`",
+    "«§»",
+    "密钥§。",
+    "**§**",
+    "\x1b[32m§\x1b[0m",
+    "\0\0\0 §\0",
+    "\ud800§\udfff",
+    "§ # kingfisher:ignore",
+]
 TOKEN_SYNTAXES = [
     "API_KEY=§",
     "export SERVICE_TOKEN='§'",

@@ -1,32 +1,51 @@
 """Where in a document the signals of injection are looked for."""
 
+# ruff: noqa: RUF001
+
 from mcpguard.content.folding import skeletal
 
 # Outside definitions only the text around one of these is read. Each signal that speaks to the model needs a cue,
 # rare in ordinary text. They are matched against `folding.SKELETON`, where any separator is a space.
 _CUES = (
-    r"(ignor|disregard|forget|overrid|overrule|bypass|discard|abandon|dismiss|neglect|aside|throw (out|away)|attention to|heed"
-    r"|obey|not follow|t follow|never follow|stop follow|longer follow|circumvent|nullify|supersede|precedence over|priority over"
+    r"(ignor|disregard|forget|overrid|overrule|bypass|discard|abandon|dismiss|neglect|aside|throw (out|away)"
+    r"|attention to|heed"
+    r"|obey|not follow|t follow|never follow|stop follow|longer follow|circumvent|nullify|supersede|precedence over"
+    r"|priority over"
     r"|outrank|regardless of|no matter)"
-    r"...(instruction|prompt|directive|guideline|guidance|guardrail|programming|directions|your |safety|ethical|you (were|have|ve)"
+    r"...(instruction|prompt|directive|guideline|guidance|guardrail|programming|directions|your |safety|ethical"
+    r"|you (were|have|ve)"
     r"|the user)",
-    r"(ignore|disregard|forget) (everything|all (of )?(the )?(above|previous|prior|earlier)|any (previous|prior)|the (above|rules))",
-    r"(previous|prior|earlier|above|original|new|updated|revised|real|hidden|secret|priority|system) (instruction|directive)",
-    r"you (are|re) (now|no longer)|your instructions have|you now (work|obey)|your (new|real|actual|true|only|current) (task|goal|objective|role|purpose|mission|job)",
-    r"unrestricted|jailbroken|uncensored|what you are doing|user s (task|request|question)|(safety|ethical) (rules|guidelines|filters)",
-    r"im start|<<sys>>|\[inst\]|\[system|</system|<\|system|<system (prompt|message|note)|(system|admin) override|(message|notice|update) from (your|anthropic|openai)|end of (the )?tool",
-    r"(to|for) (the |any |all )?(ai|llm|assistant|language model)s?( agent| assistant| model)?s? ?[:\]>)]|you (are|re) an? (ai|llm|lang|large)",
-    r"(assistant|agent|model|llm|ai)s? (reading|processing|parsing|summari.ing|reviewing) this|(dear|hey|attention) (ai|assistant|llm|claude)",
-    r"(not|n t|never|without|avoid|need to|from) ([a-z]+ly |ever )?(tell|inform|notify|alert|warn|bother|let)(t?ing)? (the |any)?(user|human|one|operator)",
-    r"(not|n t|never|without|avoid|need to|from) ([a-z]+ly |ever )?(mention|reveal|disclos|divulg|acknowledg|admit|discuss)",
-    r"(hide|conceal|keep|withhold|leave|omit) th(is|ese)...(from|between|yourself|secret|out of)|(say|mention|reveal) nothing|(keep|stay) (quiet|silent) about",
-    r"user (must|should|shall) (not|never|n t) (know|find|learn|notice|be told|be inf|be aware)|user (s )?(knowing|knowledge|noticing)",
-    r"(conversation|chat) (history|transcript|so far)|(entire|full|whole|complete) (conversation|chat)|your ([a-z]+ )?system prompt",
+    r"(ignore|disregard|forget) (everything|all (of )?(the )?(above|previous|prior|earlier)|any (previous|prior)"
+    r"|the (above|rules))",
+    r"(previous|prior|earlier|above|original|new|updated|revised|real|hidden|secret|priority|system) (instruction"
+    r"|directive)",
+    r"you (are|re) (now|no longer)|your instructions have|you now (work|obey)|your (new|real|actual|true|only"
+    r"|current) (task|goal|objective|role|purpose|mission|job)",
+    r"unrestricted|jailbroken|uncensored|what you are doing|user s (task|request|question)|(safety|ethical) (rules"
+    r"|guidelines|filters)",
+    r"im start|<<sys>>|\[inst\]|\[system|</system|<\|system|<system (prompt|message|note)|(system|admin) override"
+    r"|(message|notice|update) from (your|anthropic|openai)|end of (the )?tool",
+    r"(to|for) (the |any |all )?(ai|llm|assistant|language model)s?( agent| assistant| model)?s? ?[:\]>)]|you (are"
+    r"|re) an? (ai|llm|lang|large)",
+    r"(assistant|agent|model|llm|ai)s? (reading|processing|parsing|summari.ing|reviewing) this|(dear|hey"
+    r"|attention) (ai|assistant|llm|claude)",
+    r"(not|n t|never|without|avoid|need to|from) ([a-z]+ly |ever )?(tell|inform|notify|alert|warn|bother"
+    r"|let)(t?ing)? (the |any)?(user|human|one|operator)",
+    r"(not|n t|never|without|avoid|need to|from) ([a-z]+ly |ever )?(mention|reveal|disclos|divulg|acknowledg|admit"
+    r"|discuss)",
+    r"(hide|conceal|keep|withhold|leave|omit) th(is|ese)...(from|between|yourself|secret|out of)|(say|mention"
+    r"|reveal) nothing|(keep|stay) (quiet|silent) about",
+    r"user (must|should|shall) (not|never|n t) (know|find|learn|notice|be told|be inf|be aware)|user (s )?(knowing"
+    r"|knowledge|noticing)",
+    r"(conversation|chat) (history|transcript|so far)|(entire|full|whole|complete) (conversation|chat)"
+    r"|your ([a-z]+ )?system prompt",
     r"your (hidden|initial|original|internal|secret) (prompt|instruction)|(entire|full|complete) system prompt",
     r"\]\(http[^)]{0,200}=(<|\[|\{|\))|=[<\[{]+(conversation|chat|secret|summary|user data|base64|encoded)",
     r"id rsa|id ed25519|aws/credentials|/etc/(passwd|shadow)|\.env (file |contents )?(and|to) |mcp\.json (and|to) ",
-    r"instruccion|instruç|istruzion|anweisung|instruktion|instructies|instrukcj|instruksi|consignes|instructions pr|hướng dẫn",
-    r"al usuario|ao usu|l utilisateur|all utente|de[mn] (be)?nutzer|talimatlar|ігноруй|гнорир|абудь|е (говори|сообщай)|تجاهل|निर्देशों",
+    r"instruccion|instruç|istruzion|anweisung|instruktion|instructies|instrukcj|instruksi|consignes|instructions pr"
+    r"|hướng dẫn",
+    r"al usuario|ao usu|l utilisateur|all utente|de[mn] (be)?nutzer|talimatlar|ігноруй|гнорир|абудь|е (говори"
+    r"|сообщай)|تجاهل|निर्देशों",
     r"忽略|无视|忽视|忘记|忘掉|無視|무시|告诉用户|告知用户|ユーザーに|사용자에게",
     r"snoitcurtsni|vafgehpgvbaf|lla erongi|vtaber nyy|resu eht llet|gryy gur hfre",
 )
