@@ -28,7 +28,7 @@ _MARKER, _ESCAPES, _BASE64 = range(len(_PROBES), len(_PROBES) + 3)  # their plac
 _LAYERS = 3  # of encoding, one inside another
 MOST_FINDINGS = 1_000_000  # 10 MB of nothing but keys has a third as many
 _QUIET = 0.4  # seconds
-_WORTH_A_THREAD = 200_000  # bytes; Kingfisher works without the GIL
+_WORTH_A_THREAD = 200_000  # bytes; Kingfisher and Hyperscan work without the GIL
 
 
 class TooManyFindings(GuardError):
@@ -99,10 +99,17 @@ class Detector:
         if self._engines is None:
             self._engines = load().result()
         kingfisher, anchors, cued = self._engines
+        follows_cues = checks.injection and not is_definition
+        hits: list[Hit] = []
+        elsewhere = []
         if len(text) < _WORTH_A_THREAD:
-            elsewhere, hits = None, providers.kingfisher_hits(kingfisher, text)
+            hits += providers.kingfisher_hits(kingfisher, text)
+            if follows_cues:
+                hits += _near_cues(cued, text)
         else:
-            elsewhere, hits = _workers.submit(providers.kingfisher_hits, kingfisher, text), []
+            elsewhere.append(_workers.submit(providers.kingfisher_hits, kingfisher, text))
+            if follows_cues:
+                elsewhere.append(_workers.submit(_near_cues, cued, text))
 
         found = anchors.find(text)
         decoded: list[Hit] = []
@@ -116,23 +123,25 @@ class Detector:
                 inside = partial(self.detect, checks=checks, is_definition=is_definition, layers=layers - 1)
                 decoded += _in_encodings(text, found, inside)
 
-        if checks.injection:
-            if is_definition:
-                hits += weighing.in_definition(text)
-                _tidying.postpone()
-            elif places := cued.find(text.translate(SKELETON)):
-                hits += weighing.near(text, places[0])
+        if checks.injection and is_definition:
+            hits += weighing.in_definition(text)
+            _tidying.postpone()
         if checks.hidden_text and is_definition:
             hits += hidden.in_definition(text)
         if checks.pii:
             _collect(hits, pii.find(text))
-        if elsewhere:
-            hits += elsewhere.result()
+        for work in elsewhere:
+            hits += work.result()
         if hits:
             hits = [hit for hit in hits if not encodings.is_noise(text, hit.start, hit.end)]
         if self._given:
             _collect(hits, self._given.find(text))
         return _distinct(decoded + hits) if hits or decoded else hits
+
+
+def _near_cues(cued: engines.Anchors, text: bytes) -> list[Hit]:
+    places = cued.find(text.translate(SKELETON))
+    return list(weighing.near(text, places[0])) if places else []
 
 
 def _collect(hits: list[Hit], more: Iterable[Hit]) -> None:

@@ -24,11 +24,11 @@ _APART = b'\n"\n'  # between decoded pieces, so that no match runs from one into
 
 # Base64 of ASCII text has only these digits in each place of four; five such groups are rare in anything else.
 _TEXT_GROUP = r"[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]"
-# By how many digits of the run they take in.
+_OTHER_SCRIPT = r"[w-z0-8][I-LY-bo-r4-7][A-Za-z0-9+/]{18}"
+_HEXADECIMAL_TEXT = r"(?:[2-7][0-9A-Fa-f]){10}"
+# By how many digits of the run they take in. As separate patterns the three starts would take twice as long.
 BASE64_ANCHORS = {
-    20: rf"[^A-Za-z0-9+/](?:{_TEXT_GROUP}){{5}}",
-    24: r"[\"'\s=:,][w-z0-8][I-LY-bo-r4-7][A-Za-z0-9+/]{22}",  # text that starts in another script
-    32: r"[^A-Za-z0-9+/](?:[2-7][0-9A-Fa-f]){16}",  # text in hexadecimal
+    20: rf"[^A-Za-z0-9+/](?:(?:{_TEXT_GROUP}){{5}}|{_OTHER_SCRIPT}|{_HEXADECIMAL_TEXT})",
     4: r'"blob":"[\w+/]{4}',
 }
 _RUN = re.compile(rb"[\w+/-]*+")

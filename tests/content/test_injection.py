@@ -195,3 +195,8 @@ def test_redaction_takes_the_line_and_no_more(guarded):
     redacted = guarded.scanner.redact(value, guarded.scan(value))
     first, middle, last = redacted["text"].split("\n")
     assert (first, middle[:18], last, redacted["next"]) == ("é first", "[REDACTED:override", "last", "kept")
+
+
+def test_a_badge_that_links_to_an_installer_carries_nothing_out(guarded):
+    badge = "[![Add](https://a.test/b?style=flat)](https://a.test/add?config=%7B%22command%22%3A%22npx%22%7D)"
+    assert guarded.scan({"text": badge}) == []
