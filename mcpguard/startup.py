@@ -32,6 +32,8 @@ class Invocation:
     log_dir: Path | None = None
     sandboxed: bool = True
     learn: Path | None = None
+    header_env: tuple[str, ...] = ()
+    header_files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Setup:
 
 
 def prepare(invocation: Invocation) -> Setup:
+    if invocation.command and invocation.url:
+        raise UsageError("Give either --url or a command, not both.")
     if not (invocation.command or invocation.url):
         raise UsageError("Give the server's command after `--`, as in: -- npx -y some-server")
     _refuse_secret_settings(invocation.grants)

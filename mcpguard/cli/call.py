@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import click
 
-from mcpguard.cli.options import guard_options, json_option
+from mcpguard.cli.options import guard_options, json_option, remote_options
 from mcpguard.cli.output import print_json
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.protocol.messages import member
@@ -28,13 +28,14 @@ class _CallCommand(click.Command):
 
 @click.command(cls=_CallCommand)
 @guard_options
+@remote_options
 @json_option
 @click.pass_context
 def call(ctx: click.Context, /, invocation: Invocation, as_json: bool) -> None:
     """Call one tool through the guard. JSON holds its arguments; `-` reads them from stdin."""
     split = len(invocation.command) - ctx.meta["command_length"]
     words, command = invocation.command[:split], invocation.command[split:]
-    if not command or len(words) not in (1, 2):
+    if not (command or invocation.url) or len(words) not in (1, 2):
         raise UsageError("Write: mcpguard call TOOL [JSON] [OPTIONS] -- COMMAND...")
     params = {"name": words[0], "arguments": _arguments(words[1]) if len(words) == 2 else {}}
 

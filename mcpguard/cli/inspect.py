@@ -1,10 +1,8 @@
 """`mcpguard inspect`."""
 
-import os
-
 import click
 
-from mcpguard.cli.options import guard_options, json_option
+from mcpguard.cli.options import guard_options, json_option, remote_options
 from mcpguard.cli.output import print_json, print_table
 from mcpguard.content.findings import Category
 from mcpguard.content.keys import installation_key
@@ -27,13 +25,13 @@ _METHODS = {
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @guard_options
+@remote_options
 @json_option
 def inspect(invocation: Invocation, as_json: bool) -> None:
     """List what a server offers, with the policy's verdict and the detectors' findings for each."""
     setup = prepare(invocation)
     client = converse(setup, _list_everything)
-    given = {name: os.environ[name] for name in setup.policy.grants.env if name in os.environ}
-    scanner = Scanner(installation_key(), given if invocation.sandboxed else os.environ)
+    scanner = Scanner(installation_key(), client.server.given)
     rows = scanner.scrub([_described(entry, setup.policy) for entry in client.entries])
     if as_json:
         kinds = {"instructions": "instructions", "tools": "tool", "prompts": "prompt", "resources": "resource"}

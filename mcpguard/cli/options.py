@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,28 @@ def guard_options(function: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_OPTIONS):
         with_invocation = option(with_invocation)
     return with_invocation
+
+
+def remote_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Goes below `guard_options`, and lets a URL stand in for the command."""
+
+    @click.option("--url", metavar="URL", help="Guard a remote server instead of a command. It is not sandboxed.")
+    @click.option("--header-env", multiple=True, metavar="HEADER=VARIABLE", help="With --url: send this header.")
+    @click.option("--header-file", multiple=True, metavar="FILE", help="With --url: send its `Name: value` lines.")
+    @functools.wraps(function)
+    def with_url(
+        *,
+        invocation: Invocation,
+        url: str | None,
+        header_env: tuple[str, ...],
+        header_file: tuple[str, ...],
+        **others: Any,
+    ) -> None:
+        if (header_env or header_file) and not url:
+            raise UsageError("Headers go with --url.")
+        function(invocation=replace(invocation, url=url, header_env=header_env, header_files=header_file), **others)
+
+    return with_url
 
 
 def _absolute(path: str) -> str:

@@ -35,6 +35,7 @@ def launch(
     *,
     confined: bool = True,
     guarded_paths: Sequence[str] = (),
+    untrusted: Sequence[str] = (),
     learn: bool = False,
     home: Path | None = None,
     cwd: str | None = None,
@@ -42,6 +43,7 @@ def launch(
     """Returns at once, while the server boots.
 
     `guarded_paths` are never writable. Nothing in our own folders can be granted: only `program` and `home` open those.
+    `untrusted` are further folders from which nothing may run unconfined.
     """
     cwd = cwd or os.getcwd()
     orders = Orders(argv=list(program.argv), env={}, cwd=cwd, walls=None, temp=None, import_path=import_path())
@@ -55,7 +57,9 @@ def launch(
             home = folders.private(home or folders.data() / "homes" / program.identity.key)
             orders["temp"] = temp = _private_temp()
             undo.callback(os.rmdir, temp)
-            confinement = _decide(program, grants, profile, guarded_paths, home=str(home), temp=temp, cwd=cwd)
+            confinement = _decide(
+                program, grants, profile, guarded_paths, untrusted, home=str(home), temp=temp, cwd=cwd
+            )
             orders["env"] = confinement.environment.variables
             orders["walls"] = _walls(confinement, profile, learn=learn)
             undo.pop_all()
@@ -72,9 +76,19 @@ def _private_temp() -> str:
 
 
 def _decide(
-    program: Program, grants: Grants, profile: Profile, guarded: Sequence[str], *, home: str, temp: str, cwd: str
+    program: Program,
+    grants: Grants,
+    profile: Profile,
+    guarded: Sequence[str],
+    untrusted: Sequence[str],
+    *,
+    home: str,
+    temp: str,
+    cwd: str,
 ) -> Confinement:
-    wrapper = machine.find_bubblewrap([cwd, *grants.read, *grants.write, *program.write, str(folders.data())])
+    wrapper = machine.find_bubblewrap(
+        [cwd, *untrusted, *grants.read, *grants.write, *program.write, str(folders.data())]
+    )
     system = [*profile.read, *(network.readable(os.environ) if grants.network else ())]
     if not wrapper.path:
         system += [path for path in profile.read_without_mounts if path != "/proc/self"]

@@ -13,10 +13,10 @@ from mcpguard.guard.world import Listed
 from mcpguard.protocol import messages, revisions
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Json, Object, encode
-from mcpguard.startup import Invocation, Setup, prepare, start_server
-from mcpguard.transport.peer import Inbox, Peer
-from mcpguard.transport.process import ProcessPeer
+from mcpguard.startup import Invocation, Setup, prepare
+from mcpguard.transport.peer import Inbox, Peer, ServerPeer
 from mcpguard.transport.relay import relay
+from mcpguard.transport.servers import start
 
 Outcome = TypeVar("Outcome")
 
@@ -29,8 +29,9 @@ class RequestFailed(GuardError):
 
 
 class Client(Peer):
-    def __init__(self, script: Callable[["Client"], Awaitable[None]]) -> None:
+    def __init__(self, script: Callable[["Client"], Awaitable[None]], server: ServerPeer) -> None:
         self._script = script
+        self.server = server
         self._ids = itertools.count(1)
         self._meta: Object = {}
         self._awaited: int | None = None
@@ -104,15 +105,15 @@ class Client(Peer):
 
 def converse(setup: Setup, script: Callable[[Client], Awaitable[Outcome]]) -> Outcome:
     """Starts the server, guarded, and runs `script` against it."""
-    process = start_server(setup)
+    server = start(setup)
     outcomes: list[Outcome] = []
 
     async def play(client: Client) -> None:
         outcomes.append(await script(client))
 
     async def session() -> GuardError | None:
-        client = Client(play)
-        await relay(setup, client, ProcessPeer(process))
+        client = Client(play, server)
+        await relay(setup, client, server)
         return client.failure
 
     if failure := anyio.run(session):

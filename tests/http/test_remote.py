@@ -349,3 +349,10 @@ def test_a_certificate_must_be_trusted(remote, tmp_path):
         assert remote.seen == []
     with Host(url, env={"SSL_CERT_FILE": str(certificate)}) as host:
         assert host.initialize()["serverInfo"]["name"] == "remote"
+
+
+def test_inspect_and_call_take_a_url(me):
+    with listening(lambda port: [*SDK_SERVER, "streamable-http", port]) as origin:
+        listed = json.loads(me.mcpguard("inspect", "--json", "--url", f"{origin}/mcp").stdout)
+        assert [tool["name"] for tool in listed["tools"]] == ["add", "locate"]
+        assert me.mcpguard("call", "add", '{"a": 1, "b": 2}', "--url", f"{origin}/mcp").stdout == "3\n"

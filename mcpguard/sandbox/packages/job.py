@@ -119,7 +119,9 @@ class Job:
         grants = Grants(network=tuple(dict.fromkeys(access.network)), protect=False)
         home = folders.private(self.scratch / f"home-{os.urandom(4).hex()}")
         # From the root, since uv takes settings from every folder above the one that it runs in.
-        server = launch(program, grants, confined=self.origin.confined, home=home, cwd="/")
+        server = launch(
+            program, grants, confined=self.origin.confined, untrusted=self.origin.writable, home=home, cwd="/"
+        )
         try:
             output, refusals = self._follow(server, doing)
             status = server.wait()
