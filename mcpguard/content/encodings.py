@@ -5,6 +5,7 @@ import html
 import json
 import re
 import string
+from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -121,24 +122,19 @@ _ESCAPE = re.compile(
     rb"|\x1b\[[\d;]{0,12}m|\.(?![^\s\"]))"
 )
 _REST_OF_WORD = re.compile(rb"[^\s\"]*+")
+_TO_SPACE = re.compile(rb"\S*+")
 _REACH = 80
+_BLOCK = 65_536  # bytes at a time, since each small piece is an object
 
 
 def in_escapes(text: bytes, places: list[int], detect: Detect) -> Iterator[Hit]:
-    written: list[bytes] = []  # the whole text in pieces, plain and escaped by turns
-    read: list[bytes] = []
-    end = 0
-    for start, stop in windows(places, _REACH, _REACH, len(text)):
-        start = max(start, end)
-        passed_over, end = text[end:start], run_end(_REST_OF_WORD, text, max(stop, end))
-        pieces = _ESCAPE.split(text[start:end])
-        written += passed_over, *pieces
-        pieces[1::2] = map(_unescape, pieces[1::2])
-        read += _APART, *pieces
-    hits = detect(b"".join(read))
+    hits = detect(b"".join([b"".join(read) for _, read in _blocks(text, places)]))
     if not hits:
         return
-    read_at, written_at = (list(accumulate(map(len, pieces), initial=0)) for pieces in (read, written))
+    written_at, read_at = array("q", [0]), array("q", [0])
+    for written, read in _blocks(text, places):
+        written_at.extend(accumulate(map(len, written), initial=written_at.pop()))
+        read_at.extend(accumulate(map(len, read), initial=read_at.pop()))
 
     def source(offset: int) -> int:
         index = bisect_right(read_at, offset) - 1
@@ -148,6 +144,21 @@ def in_escapes(text: bytes, places: list[int], detect: Detect) -> Iterator[Hit]:
         start, end = source(hit.start), source(hit.end)
         if start < end:
             yield hit._replace(start=start, end=end, inner=None)
+
+
+def _blocks(text: bytes, places: list[int]) -> Iterator[tuple[list[bytes], list[bytes]]]:
+    """The text as written and as read, in matching pieces. The odd ones are plain, and the same in both."""
+    end = 0
+    for start, stop in windows(places, _REACH, _REACH, len(text)):
+        start, apart = max(start, end), _APART
+        passed_over, end = text[end:start], run_end(_REST_OF_WORD, text, max(stop, end))
+        while start < end or apart:
+            cut = run_end(_TO_SPACE, text, min(start + _BLOCK, end), end)  # no escape holds a space
+            pieces = _ESCAPE.split(text[start:cut])
+            written = [passed_over, *pieces]
+            pieces[1::2] = map(_unescape, pieces[1::2])
+            yield written, [apart, *pieces]
+            start, passed_over, apart = cut, b"", b""
 
 
 @lru_cache(maxsize=1024)

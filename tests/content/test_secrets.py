@@ -272,3 +272,8 @@ def test_ordinary_text_has_no_findings(guarded):
         "PWD=/home/ann\nOLDPWD=/srv2\ntests: 12 pass, 0 fail\nPASS: test_login_2fa\n--- PASS: TestParse2 (0.01s)",
     ]
     assert {text: found for text in texts if (found := guarded.scan(text))} == {}
+
+
+def test_a_secret_behind_a_great_many_escapes_is_placed_exactly(guarded):
+    before, token = "a%3Dsomething é " * 20_000 + "b%3D", github_token()
+    assert [(f.start, f.end) for f in guarded.scan(before + token)] == [(len(before), len(before + token))]
