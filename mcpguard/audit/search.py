@@ -13,7 +13,7 @@ from mcpguard.audit.records import Record, spell_out_surrogates
 from mcpguard.protocol.wire import encode
 
 _BOOKKEEPING = {"v", "seq", "time", "session", "prev", "signature"}
-_URL_HOST = re.compile(r"[^/]*+//(?:[^/@]*+@)?+(\[[^/\]]*+\]|[^/:?#]*+)")  # urlsplit refuses a redacted password
+_URL_HOST = re.compile(r"[^/]*+//(?:[^/@]*+@)?(\[[^/\]]*+\]|[^/:?#]*+)")  # urlsplit refuses a redacted password
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 

@@ -16,7 +16,7 @@ from mcpguard.policy.spelling import fold, name_readings, plain_uri, uri_reading
 _NAMED = 5  # rules that a decision names at most
 _LONGEST_NAME = 1 << 16  # a URI has dozens of readings; past this it is unknown, and every tightening rule applies
 _PLANS = 512  # distinct sets of rules that stay indexed
-_ENCODED = re.compile(r"(?:%[0-9A-Fa-f]{2})++")
+_ENCODED = re.compile(r"(?:%[0-9A-Fa-f]{2})+")
 
 Default = tuple[Effect, RuleRef]
 

@@ -15,7 +15,7 @@ from mcpguard.policy.urls import HostPattern, parse_host_pattern, parse_url
 _NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,400})(\.\d{1,400})?([eE][-+]?\d{1,3})?", re.ASCII)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,400})(\.\d{0,400}[1-9])?", re.ASCII)
 _NUMBER_TO_YAML = re.compile(
-    r"[-+]?(\d[\d_]*+(\.[\d_]*+)?(e[-+]?\d++)?|\.\d++|\d++(:[0-5]?\d)++|0x[\da-f_]++|0[ob][\d_]++|\.inf|\.nan)", re.I
+    r"[-+]?(\d[\d_]*+(\.[\d_]*+)?(e[-+]?\d++)?|\.\d++|\d++(:[0-5]?\d)+|0x[\da-f_]++|0[ob][\d_]++|\.inf|\.nan)", re.I
 )
 _AMOUNT = re.compile(r"(\d{1,15}(?:\.\d{1,6})?) ?([a-z]*)", re.ASCII)
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}

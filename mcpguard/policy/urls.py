@@ -11,11 +11,12 @@ from mcpguard.policy.spelling import DEFAULT_PORTS, PADDING
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 HostPattern = HostGrant | Network
 
-# Possessive throughout, so nothing backtracks. A user name, a backslash or a percent sign before the path does not fit.
+# Runs are possessive, so nothing backtracks far. Groups are not: Python 3.11.2 lets those keep half a match.
+# A user name, a backslash or a percent sign before the path does not fit.
 _URL = re.compile(
     r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*+)://"
-    r"(?:\[(?P<address>[0-9A-Fa-f:]++)\]|(?P<name>[\w.-]++))(?::(?P<port>[0-9]{1,5}+))?+"
-    r"(?P<path>/[^?#\x00-\x1f]*+)?+(?:[?#][^\x00-\x1f]*+)?+"
+    r"(?:\[(?P<address>[0-9A-Fa-f:]++)\]|(?P<name>[\w.-]++))(?::(?P<port>[0-9]{1,5}+))?"
+    r"(?P<path>/[^?#\x00-\x1f]*+)?(?:[?#][^\x00-\x1f]*+)?"
 )
 _URL_START = re.compile(r"(?:https?+|wss?+|ftp):|[a-z][a-z0-9+.-]*+:[/\\]|[/\\]{2}\S", re.IGNORECASE)
 _NUMERIC_LABEL = re.compile(r"[0-9]++|0x[0-9a-f]*+")

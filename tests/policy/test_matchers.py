@@ -112,6 +112,7 @@ CASES = [
     ({"host": "example.com"}, "HTTPS://Example.COM.:8443/a b?c@d", YES),
     ({"host": "example.com"}, "https://example.com.example.org/", NO),
     ({"host": "example.com"}, "https://example.org/example.com", NO),
+    ({"host": "example.com"}, "https://example.com:/", UNKNOWN),
     ({"host": "example.com:8443"}, "https://example.com/", NO),
     ({"host": "example.com:443"}, "https://example.com/", YES),
     ({"host": "*.example.com"}, "https://a.b.example.com", YES),
