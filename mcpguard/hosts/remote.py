@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from mcpguard.hosts.entries import Entry, Unsupported, Value, replacing, table
+from mcpguard.hosts.entries import URL_KEYS, Entry, Unsupported, Value, replacing, table
 
 _HTTP_TYPES = (None, "http", "sse", "streamable-http", "streamableHttp", "streamable_http")
 _SIGN_IN_KEYS = ("oauth", "auth", "oauth_resource", "scopes", "headersHelper", "authProviderType", "bearer_token")
@@ -66,6 +66,8 @@ def unwrapped(entry: Entry, earlier: Entry | None) -> Value:
 
 
 def _check(entry: Entry, url: str, check_url: Callable[[str], None]) -> None:
+    if len(keys := [f"`{key}`" for key in URL_KEYS if key in entry.value]) > 1:
+        raise Unsupported(f"it has {' and '.join(keys)}: keep only the one that is used")
     if entry.value.get("type") not in _HTTP_TYPES or url.lower().startswith(("ws:", "wss:", "unix:", "pipe:")):
         raise Unsupported("mcpguard speaks only stdio and HTTP")
     if key := next((key for key in _SIGN_IN_KEYS if entry.value.get(key)), None):

@@ -118,3 +118,14 @@ def test_toml_layouts(text, project):
     config.write_bytes(config.read_bytes() + b"\n")
     run("unwrap", "--yes")
     assert read(config).data == meaning
+
+
+@pytest.mark.parametrize("other", ["https://b.example/mcp", "", None])
+def test_an_entry_with_two_url_keys_is_left(other, project):
+    config = write_servers(project / ".mcp.json", wiki={"serverUrl": "https://a.example/mcp", "url": other})
+    original = config.read_bytes()
+
+    assert "it has `serverUrl` and `url`: keep only" in run("wrap", "--yes")
+
+    assert config.read_bytes() == original
+    run("wrap", "--check", status=1)
