@@ -1,0 +1,43 @@
+"""Host configs: wrapping twice is wrapping once, and unwrapping, with no backup, gives each server its line back."""
+
+from pathlib import Path
+
+from mcpguard.cli.wrap import _check_url, _recognise
+from mcpguard.errors import GuardError
+from mcpguard.hosts import catalog, jsonc
+from mcpguard.hosts.config import Config
+from mcpguard.hosts.plans import Wrapper, unwrap_plan
+from mcpguard.sandbox.protect import CREDENTIALS
+from tests.fuzz.mutation import dump
+from tests.hosts.samples import FILES
+
+IS_JSON = True
+
+
+def seeds():
+    plain = [dump(jsonc.load(text)) for name, text in FILES.values() if name.endswith(".json")]
+    return [*plain, *(text.encode() for _, text in FILES.values())]
+
+
+def check(data):
+    for name, _ in FILES.values():
+        config = Config(catalog.place(Path.home() / name), data)
+        try:
+            plan = _wrap(config)
+        except GuardError:
+            continue
+        assert not _wrap(plan.after).is_change
+        try:
+            restored = unwrap_plan(plan.after).after
+        except GuardError as error:
+            assert not plan.is_change, error
+            continue
+        for outcome, back in zip(plan.outcomes, restored.entries, strict=True):
+            if outcome.is_change:
+                assert outcome.after.status != "unguarded"
+                assert back.command == outcome.before.command
+                assert back.value.get(back.url_key) == outcome.before.value.get(outcome.before.url_key)
+
+
+def _wrap(config):
+    return Wrapper("/nowhere/mcpguard", _recognise, _check_url, CREDENTIALS).plan(config)
