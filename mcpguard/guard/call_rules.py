@@ -11,6 +11,7 @@ from mcpguard.guard.catalog import Catalog
 from mcpguard.guard.passage import Call, Passage, Refusal
 from mcpguard.guard.world import World
 from mcpguard.policy.engine import Policy
+from mcpguard.policy.model import Effect
 from mcpguard.protocol.messages import Code, Keys, member
 from mcpguard.protocol.methods import SUBSCRIPTION, TARGETS
 from mcpguard.protocol.wire import Json, Malformed, Object
@@ -76,6 +77,13 @@ class CallRules:
         finally:
             if self._facts.noted:
                 passage.facts, self._facts.noted = self._facts.noted, {}
+
+    def lets_through(self, passage: Passage, uri: str, policy: Policy) -> bool:
+        """For a resource that came without being asked for."""
+        decision = policy.decide("resource", uri, {}, self._facts)
+        if decision.effect is Effect.ASK:
+            passage.ask(decision.reason, decision.rules)
+        return decision.effect is not Effect.DENY
 
     def settle(self, passage: Passage, call: Call) -> None:
         """The call is on its way."""

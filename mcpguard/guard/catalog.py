@@ -11,7 +11,6 @@ from mcpguard.guard.screening import Screen, describe
 from mcpguard.guard.world import Listed, Outlet, Page, Shown, Standing, World
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.model import Action
-from mcpguard.protocol import revisions
 from mcpguard.protocol.messages import Keys, member, without
 from mcpguard.protocol.wire import Json, Malformed, Object
 
@@ -29,6 +28,7 @@ LISTINGS = {
     "prompts/list": _Listing("prompt", "prompts", "name"),
     "resources/list": _Listing("resource", "resources", "uri"),
     "resources/directory/read": _Listing("resource", "resources", "uri"),
+    "skills/list": _Listing("resource", "skills", "uri"),
     "resources/templates/list": _Listing("template", "resourceTemplates", "uriTemplate"),
 }
 _PINNED_KINDS = {"tool": "tools", "prompt": "prompts"}
@@ -72,7 +72,7 @@ class Catalog:
     def output_schema(self, tool: str) -> Json:
         return (self._definitions.get(("tool", tool)) or {}).get("outputSchema")
 
-    def filter_listing(self, passage: Passage, call: Call, policy: Policy, screen: Screen) -> None:
+    def filter_listing(self, passage: Passage, call: Call, audience: str, policy: Policy, screen: Screen) -> None:
         listing = LISTINGS[call.method]
         result = passage.sent["result"]
         items = result.get(listing.key, [])
@@ -83,7 +83,7 @@ class Catalog:
             is_in_item = finding.path[:2] == ("result", listing.key) and len(finding.path) > 2
             findings[finding.path[2] if is_in_item else None].append(finding)
         shown = [_shown(item[listing.name_key], item, findings[index], screen) for index, item in enumerate(items)]
-        entries = self._review(self._page(listing.kind, call, result), shown, policy)
+        entries = self._review(self._page(listing.kind, audience, call, result), shown, policy)
         kept = [index for index, entry in enumerate(entries) if entry.is_callable and not entry.standing.is_withheld]
 
         # What would stop an item has been settled above: it is gone, or the user approved it.
@@ -95,18 +95,16 @@ class Catalog:
             screened = passage.get("result")
             self._narrow(passage, {**screened, listing.key: [screened[listing.key][index] for index in kept] + notice})
 
-    def filter_handshake(self, passage: Passage, call: Call, policy: Policy, screen: Screen) -> None:
+    def filter_handshake(self, passage: Passage, audience: str, policy: Policy, screen: Screen) -> None:
         result = passage.sent["result"]
-        audience = revisions.features(call.capabilities)
         inside = [finding for finding in passage.findings or () if finding.path[:2] == ("result", "instructions")]
         outside = [finding for finding in passage.findings or () if finding.path[:2] != ("result", "instructions")]
         instructions = result.get("instructions")
         shown = [_shown("instructions", instructions, inside, screen)] if instructions else []
         entries = self._review(Page("instructions", audience, 0, True), shown, policy)
         for kind, capability in _PINNED_KINDS.items():
-            # A feature that appears only in a later version is an addition, not a first use.
             if policy.pins and capability not in member(result, "capabilities"):
-                self._world.pins.review(Page(kind, audience, None, True), [], enforce=True)
+                self._world.pins.expect_none(kind, audience)
         is_withheld = any(entry.standing.is_withheld for entry in entries)
         self._screen(passage, screen, outside, [] if is_withheld else inside)
         if is_withheld:
@@ -120,16 +118,17 @@ class Catalog:
         cut += [finding for finding in settled if Action.REDACT in screen.actions(finding)]
         screen.apply(passage, around + passing, always_redact=cut)
 
-    def _page(self, kind: str, call: Call, result: Object) -> Page:
+    def _page(self, kind: str, audience: str, call: Call, result: Object) -> Page:
         cursor, next_cursor = call.params.get("cursor"), result.get("nextCursor")
         number = self._page_after.pop((kind, str(cursor)), None) if cursor else 0
         if next_cursor and number is not None and len(self._page_after) < 100:
             self._page_after[kind, str(next_cursor)] = number + 1
         if not cursor:
             self._withheld = {item: standing for item, standing in self._withheld.items() if item[0] != kind}
+            self._definitions = {item: known for item, known in self._definitions.items() if item[0] != kind}
         if not next_cursor:
             self._listed.add(kind)
-        return Page(kind, revisions.features(call.capabilities), number, not next_cursor)
+        return Page(kind, audience, number, not next_cursor)
 
     def _review(self, page: Page, shown: list[Shown], policy: Policy) -> list[Listed]:
         kind: Any = page.kind

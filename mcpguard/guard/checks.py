@@ -41,7 +41,9 @@ class Checks:
 
     def run(self, passage: Passage) -> None:
         screen = self.screens[passage.direction]
-        passage.findings = self._scanner.scan(passage.sent, passage.wire, screen.profile)
+        passage.findings = self._scanner.scan(
+            passage.sent, passage.wire, screen.profile, definition=passage.method == "skills/list"
+        )
         if passage.direction is TO_SERVER:
             self._check_from_host(passage, screen)
         else:
@@ -54,7 +56,11 @@ class Checks:
             if call and (passage.charges or passage.continues):
                 self._calls.settle(passage, call)
             return
-        if passage.findings and any(finding.category is Category.INJECTION for finding in passage.findings):
+        # A few honest tools in a thousand get a weak finding, and that must not taint the host for good.
+        if passage.findings and any(
+            finding.category is Category.INJECTION and (finding.strong or passage.method not in LISTINGS)
+            for finding in passage.findings
+        ):
             self._world.add_labels(_UNTRUSTED)
         if call and passage.kind is not REQUEST:
             result = passage.sent.get("result", {})
@@ -116,9 +122,9 @@ class Checks:
         if result_type != "complete" and (shows_definitions or result_type not in revisions.RESULT_TYPES):
             raise Refusal("The server answered with a result type that mcpguard cannot check.")
         if call.method in LISTINGS:
-            self.catalog.filter_listing(passage, call, self.policy, screen)
+            self.catalog.filter_listing(passage, call, self._methods.audience(call), self.policy, screen)
         elif call.method in HANDSHAKES:
-            self.catalog.filter_handshake(passage, call, self.policy, screen)
+            self.catalog.filter_handshake(passage, self._methods.audience(call), self.policy, screen)
             self._methods.hide_server_capabilities(passage)
         elif passage.findings:
             screen.apply(passage, passage.findings)
@@ -133,7 +139,7 @@ class Checks:
             kept = [
                 item
                 for item, uri in zip(contents, uris, strict=True)
-                if uri == call.target or self.policy.listable("resource", uri)
+                if uri == call.target or self._calls.lets_through(passage, uri, self.policy)
             ]
             if len(kept) < len(contents):
                 passage.put(("result", "contents"), kept)

@@ -27,7 +27,7 @@ class Journal:
         id, method = passage.sent.get("id"), passage.method
         is_clean = findings is not None and not findings
         if not is_clean:
-            wire = encode(self._at_rest(passage))
+            wire = encode(self.at_rest(passage))
             id, method = self._scanner.scrub([id, method])
         if call and passage.kind is REQUEST:
             call.logged_target = _clip(call.target if is_clean else self._scanner.scrub(call.target))
@@ -48,7 +48,7 @@ class Journal:
             fields |= self._remarks(passage, ours)
         self._outlet.record_message(fields, wire, whole=passage.direction is TO_SERVER)
 
-    def _at_rest(self, passage: Passage) -> Json:
+    def at_rest(self, passage: Passage) -> Json:
         """The log loses all that may be secret, and all that the policy keeps from the other side."""
         if passage.findings is None:
             return self._scanner.scrub(passage.sent)

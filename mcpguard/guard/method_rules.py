@@ -1,6 +1,6 @@
 """Which methods pass, and what each peer is told that the other can do."""
 
-from mcpguard.guard.passage import NOTIFICATION, TO_HOST, TO_SERVER, Direction, Passage, Refusal
+from mcpguard.guard.passage import NOTIFICATION, TO_HOST, TO_SERVER, Call, Direction, Passage, Refusal
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.model import Decision, Effect
 from mcpguard.protocol import methods, revisions
@@ -52,6 +52,9 @@ class MethodRules:
                 self._hide(passage, TO_HOST, ("params", "_meta", revisions.CAPABILITIES))
         elif passage.method == "initialize":
             self._hide(passage, TO_HOST, ("params", "capabilities"))
+
+    def audience(self, call: Call) -> str:
+        return revisions.audience(without(call.capabilities, *self._hidden[TO_HOST]))
 
     def hide_server_capabilities(self, passage: Passage) -> None:
         self._hide(passage, TO_SERVER, ("result", "capabilities"))

@@ -7,7 +7,7 @@ from functools import cache
 
 from mcpguard.content.scanner import Scanner
 from mcpguard.guard.passage import Call, Direction
-from mcpguard.guard.world import Listed, Page, Shown, Standing
+from mcpguard.guard.world import Listed, Page, Question, Shown, Standing
 from mcpguard.protocol.wire import Json, Object
 
 
@@ -24,6 +24,8 @@ class GivenPins:
     def review(self, page: Page, shown: Sequence[Shown], *, enforce: bool) -> list[Standing]:
         return [Standing.POISONED if item.suspicion else Standing.KNOWN for item in shown]
 
+    def expect_none(self, kind: str, audience: str) -> None: ...
+
     def look_up(self, kind: str, name: str) -> tuple[Standing, Object | None]:
         return Standing.KNOWN, self.definitions.get(name) if kind == "tool" else None
 
@@ -32,13 +34,13 @@ class GivenPins:
 class GivenConsents:
     agreed: str | None = None
 
-    def use(self, shown: str) -> str | None:
+    def use(self, question: Question) -> str | None:
         return self.agreed
 
-    def request(self, shown: str) -> str:
+    def request(self, question: Question) -> str:
         return "ID"
 
-    def remember(self, id: str, shown: str, scope: str) -> None:
+    def remember(self, id: str, question: Question, scope: str) -> None:
         """Nobody is there to answer a prompt."""
 
 

@@ -50,7 +50,10 @@ class Replies:
             self.say(call.direction.back, answer, call)
 
     def reject_line(self, direction: Direction, line: bytes, fault: Malformed) -> None:
-        if direction is TO_HOST and not line.lstrip().startswith(b"{"):
+        if members := Remains.of_batch(line):
+            for remains in members:
+                self.reject(direction, remains, {}, f"{fault}, in its batch", Code.PARSE_ERROR)
+        elif direction is TO_HOST and not line.lstrip().startswith(b"{"):
             self._outlet.stray(line)
         elif line.strip():
             remains = Remains.of_bytes(line[:1024], line[-1024:])
@@ -90,15 +93,16 @@ class Replies:
     def cancel(self, direction: Direction, id: Json) -> None:
         self.say(direction, messages.notification(CANCELLED, {"requestId": id}), None)
 
-    def say(self, direction: Direction, message: Object, answers: Call | None) -> None:
+    def say(
+        self, direction: Direction, message: Object, answers: Call | None, *, for_log: Object | None = None
+    ) -> None:
         """Sends a message of our own."""
-        passage = Passage.of(direction, classify(message), answers, message)
         with contextlib.suppress(Exception):
-            self._journal.record(passage, ours=True)
+            self._journal.record(Passage.of(direction, classify(message), answers, for_log or message), ours=True)
         if answers:
-            self._calls.close(answers, (passage.wire, message))
+            self._calls.close(answers, (encode(message), message))
         else:
-            self._outlet.send(direction, passage.wire, message)
+            self._outlet.send(direction, encode(message), message)
 
     def _scrubbed(self, reason: str) -> str:
         try:

@@ -55,9 +55,12 @@ def _fits(value: Json, schema: Json) -> bool:
     import jsonschema_rs  # needed only after a redaction
 
     try:
-        # The schema is the server's: it may fetch nothing, and its patterns run in linear time.
+        # The schema is the server's: it may fetch nothing, and its patterns may not backtrack for long.
         validator = jsonschema_rs.validator_for(
-            schema, validate_formats=True, retriever=_refuse_to_fetch, pattern_options=jsonschema_rs.RegexOptions()
+            schema,
+            validate_formats=True,
+            retriever=_refuse_to_fetch,
+            pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=10_000),
         )
         return validator.is_valid(value)
     except ValueError:
@@ -74,6 +77,8 @@ def add_notices(passage: Passage, output_path: tuple[str, ...] | None) -> None:
     block = {"type": "text", "text": text}
     if output_path:
         _append(passage, (*output_path, "content"), block)
+    elif immediate := passage.get("result", "_meta").get(revisions.IMMEDIATE_RESPONSE):
+        passage.put(("result", "_meta", revisions.IMMEDIATE_RESPONSE), f"{immediate}\n{text}")
     elif passage.kind is ERROR:
         passage.put(("error", "message"), f"{passage.get('error').get('message')}\n{text}")
     elif passage.method == "prompts/get" and "messages" in passage.get("result"):

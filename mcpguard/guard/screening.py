@@ -29,7 +29,7 @@ _PROTOCOL_WORDS = frozenset(
     | {"inputSchema", "outputSchema", "type", "role", "mimeType", "resultType", "protocolVersion", "cacheScope"}
 )
 _PROTOCOL_VALUES = frozenset(
-    {"type", "role", "mimeType", "resultType", "protocolVersion", "cacheScope", "supportedVersions"}
+    {"type", "role", "mimeType", "resultType", "protocolVersion", "cacheScope"}
     | {"io.modelcontextprotocol/protocolVersion"}
 )
 
@@ -136,7 +136,10 @@ def describe(findings: Iterable[Finding]) -> str:
 
 
 def _is_protocol_word(finding: Finding) -> bool:
-    *above, last = finding.path
-    if "arguments" in above or "structuredContent" in above:
+    path = finding.path
+    is_form_field = path[-2:-1] == ("content",) and path[-1] != "type"
+    if is_form_field or not {"arguments", "structuredContent", "data"}.isdisjoint(path[:-1]):
         return False
-    return last in _PROTOCOL_WORDS if finding.in_key else not _PROTOCOL_VALUES.isdisjoint(finding.path[-2:])
+    if finding.in_key:
+        return path[-1] in _PROTOCOL_WORDS
+    return path[-1] in _PROTOCOL_VALUES or path[:2] == ("result", "supportedVersions")

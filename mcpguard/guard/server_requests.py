@@ -53,6 +53,7 @@ class ServerRequests:
                 self.check_request(passage, method, (passage.body, "inputRequests", key, "params"))
         for path in (("error", "data"), (passage.body, "error", "data")):
             if type(elicitations := passage.get(*path).get("elicitations")) is list:
+                self._methods.check(passage, ELICITATION)
                 passage.put((*path, "elicitations"), [self._check_elicitation(item) for item in elicitations])
 
     def check_answer(self, passage: Passage, path: _Path) -> None:

@@ -26,6 +26,7 @@ from mcpguard.guard.passage import (
     Refusal,
 )
 from mcpguard.guard.replies import SENDER, Replies
+from mcpguard.guard.wording import Wording
 from mcpguard.guard.world import Outlet, World
 from mcpguard.policy.engine import Policy
 from mcpguard.protocol import batches, revisions
@@ -43,8 +44,8 @@ class Session:
         self._outlet = outlet
         self._calls = Calls(world, outlet)
         self._checks = Checks(server, policy, scanner, world, outlet)
-        self._consent = Consent(server, world, outlet)
         self._journal = Journal(self._checks, scanner, world, outlet)
+        self._consent = Consent(Wording(server, scanner, self._journal), self._timeout, world, outlet)
         self._replies = Replies(self._calls, self._consent, self._journal, scanner, outlet)
         self._host_capabilities: Object = {}
         self._batched: list[Encoded] | None = None
@@ -85,9 +86,8 @@ class Session:
         return self._calls.with_server(within)
 
     def expire(self) -> None:
-        timeout = self._checks.policy.limits.call_timeout
+        timeout = self._timeout()
         before = self._world.now() - timeout
-        self._consent.expire(before)
         for call in self.waiting():
             if call.started < before:
                 if call.awaits_peer:
@@ -98,6 +98,9 @@ class Session:
         for call in self._calls:
             if call.direction is TO_SERVER:
                 self._replies.abandon(call, reason)
+
+    def _timeout(self) -> float:
+        return self._checks.policy.limits.call_timeout
 
     # Sorting what comes in
 
@@ -210,24 +213,25 @@ class Session:
         call = passage.call
         if passage.questions and (prompt := self._consent.seek(passage, agreed)):
             self._journal.record(passage)
-            self._replies.say(TO_HOST, prompt, call if call and call.modern else None)
+            self._replies.say(TO_HOST, prompt.message, call if call and call.modern else None, for_log=prompt.for_log)
             return
         message = passage.message
         wire = passage.wire if message is passage.sent else encode(message)
         self._checks.settle(passage)
         self._journal.record(passage)
 
+        batched = None if agreed else self._batched  # what an answer releases is no member of the answer's batch
         if call and passage.kind is not REQUEST:
-            if self._batched is None or call.batch:
+            if batched is None or call.batch:
                 self._calls.close(call, (wire, message))
                 return
             self._calls.close(call, None)
         elif call:
             call.awaits_peer = True
-        if self._batched is None:
+        if batched is None:
             self._outlet.send(passage.direction, wire, message)
         else:
-            self._batched.append((wire, message))
+            batched.append((wire, message))
 
     def _release(self, hold: Hold, answer: Object, passage: Passage) -> None:
         """The checks run again: rules, labels and budgets may have changed while the user thought."""

@@ -59,18 +59,32 @@ class Pins(Protocol):
     def review(self, page: Page, shown: Sequence[Shown], *, enforce: bool) -> list[Standing]:
         """Pins what is seen for the first time. Without `enforce`, only suspicion withholds."""
 
+    def expect_none(self, kind: str, audience: str) -> None:
+        """The server announced no such feature, so what a later session lists is an addition and not a first use."""
+
     def look_up(self, kind: str, name: str) -> tuple[Standing, Object | None]:
         """For a call to something that this session has not listed: its standing and its pinned definition."""
 
 
+@dataclass(frozen=True)
+class Question:
+    """What the user is asked, in three wordings."""
+
+    exact: str
+    on_terminal: str
+    """Without the secrets that could not be anything else."""
+    at_rest: str
+    """Redacted as the log is."""
+
+
 class Consents(Protocol):
-    def use(self, shown: str) -> str | None:
-        """The id of a consent to exactly `shown`. One given for once is used up."""
+    def use(self, question: Question) -> str | None:
+        """The id of a consent to exactly this. One given for once is used up."""
 
-    def request(self, shown: str) -> str:
-        """Leaves `shown` for `mcpguard approve`, and returns the id to give it."""
+    def request(self, question: Question) -> str:
+        """Leaves it for `mcpguard approve`, and returns the id to give it."""
 
-    def remember(self, id: str, shown: str, scope: str) -> None:
+    def remember(self, id: str, question: Question, scope: str) -> None:
         """Keeps a consent given for the session or a period."""
 
 

@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 import re2
 
+from mcpguard.protocol.batches import MAX_MEMBERS
 from mcpguard.protocol.wire import Json, Malformed, Object
 
 RequestId = int | str
+
+_LONGEST_NAME = 1000  # of an id or a method, which our answers and records repeat
 
 
 class Kind(StrEnum):
@@ -73,6 +76,7 @@ RESULT = Keys(
         "tools",
         "prompts",
         "resources",
+        "skills",
         "resourceTemplates",
         "contents",
         "instructions",
@@ -86,7 +90,7 @@ RESULT = Keys(
 
 def is_id(value: Json) -> bool:
     # By exact type: to a dict, True and 1.0 are the key 1.
-    return type(value) is int or type(value) is str
+    return type(value) is int or (type(value) is str and len(value) <= _LONGEST_NAME)
 
 
 def classify(message: Json) -> Kind:
@@ -98,14 +102,14 @@ def classify(message: Json) -> Kind:
         return Kind.RESULT
     if "error" in message:
         return Kind.ERROR
-    if type(message["method"]) is not str:
-        raise Malformed("its method is not a string")
+    if type(message["method"]) is not str or len(message["method"]) > _LONGEST_NAME:
+        raise Malformed(f"its method is not a string of at most {_LONGEST_NAME:,} characters")
     if message.get("params") is not None:
         PARAMS.check(message["params"])
     if "id" not in message:
         return Kind.NOTIFICATION
     if not is_id(message["id"]):
-        raise Malformed("its id is neither a string nor an integer")
+        raise Malformed(f"its id is neither an integer nor a string of at most {_LONGEST_NAME:,} characters")
     return Kind.REQUEST
 
 
@@ -155,11 +159,20 @@ class Remains(NamedTuple):
         return cls(fields["id"] if is_id(fields.get("id")) else None, is_response)
 
     @classmethod
+    def of_batch(cls, line: bytes) -> "list[Remains]":
+        """The members with an id, if a lenient parser finds a batch."""
+        try:
+            members = json.loads(line.decode(errors="replace")) if line.lstrip().startswith(b"[") else []
+        except (ValueError, RecursionError):
+            return []
+        return [remains for remains in map(cls.of_value, members[:MAX_MEMBERS]) if remains.id is not None]
+
+    @classmethod
     def of_bytes(cls, head: bytes, tail: bytes) -> "Remains":
         """Reads the plain members at the two ends of a line, around the large or broken one."""
-        plain = rb'\s*"\w+"\s*:\s*(?:"[ !#-\[\]-~]*"|0|-?[1-9]\d{0,30})\s*'
-        opening = re2.match(rb'\s*\{((?:%b,)*)\s*(?:("\w+"))?' % plain, head)
-        closing = re2.search(rb"((?:,%b)+)\}\s*$" % plain, tail)
+        plain = rb'[ \t\r\n]*"\w+"[ \t\r\n]*:[ \t\r\n]*(?:"[ !#-\[\]-~]*"|0|-?[1-9]\d{0,30})[ \t\r\n]*'
+        opening = re2.match(rb'[ \t\r\n]*\{((?:%b,)*)[ \t\r\n]*(?:("\w+"))?' % plain, head)
+        closing = re2.search(rb"((?:,%b)+)\}[ \t\r\n]*$" % plain, tail)
         if not opening:
             return cls(None, False)
         members = [opening[1], (opening[2] or b'""') + b":0", closing[1] if closing else b""]

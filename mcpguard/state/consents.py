@@ -1,13 +1,17 @@
 """Calls that wait for the user, and consent that outlasts one call."""
 
-import hashlib
+import base64
+import hmac
 import re
 import secrets
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
+from cryptography.fernet import Fernet, InvalidToken
+
+from mcpguard.content.keys import installation_key
 from mcpguard.errors import UsageError
+from mcpguard.guard.world import Question
 from mcpguard.identity import Identity
 from mcpguard.state.store import Store
 from mcpguard.terminal import printable
@@ -38,20 +42,21 @@ class Consent:
 class SessionConsents:
     """One server's consents, as its session uses them."""
 
-    def __init__(self, store: Store, identity: Identity, session: str, scrub: Callable[[str], str]) -> None:
+    def __init__(self, store: Store, identity: Identity, session: str, name: str) -> None:
+        """`name` is the server's, redacted."""
         self._store = store
         self._identity = identity
         self._session = session
-        self._scrub = scrub
+        self._name = printable(name)
         self._has_stored = False
 
-    def use(self, shown: str) -> str | None:
+    def use(self, question: Question) -> str | None:
         with self._store.transaction():
             for row in self._store.run(
                 """SELECT id, scope FROM consents WHERE server = ? AND digest = ? AND expires > ?
                    AND scope IS NOT NULL AND (scope != 'session' OR session = ?)""",
                 self._identity.key,
-                _digest(shown),
+                _digest(question),
                 time.time(),
                 self._session,
             ):
@@ -60,12 +65,12 @@ class SessionConsents:
                 return str(row["id"])
         return None
 
-    def request(self, shown: str) -> str:
+    def request(self, question: Question) -> str:
         waiting = "FROM consents WHERE server = ? AND scope IS NULL"
         with self._store.transaction():
-            same = self._store.run(f"SELECT id {waiting} AND digest = ?", self._identity.key, _digest(shown))
+            same = self._store.run(f"SELECT id {waiting} AND digest = ?", self._identity.key, _digest(question))
             id = same[0]["id"] if same else secrets.token_hex(4)
-            self._insert(id, shown, None)
+            self._insert(id, question, None)
             self._store.run(
                 f"DELETE FROM consents WHERE id IN (SELECT id {waiting} ORDER BY expires DESC LIMIT -1 OFFSET ?)",
                 self._identity.key,
@@ -73,24 +78,25 @@ class SessionConsents:
             )
         return id
 
-    def remember(self, id: str, shown: str, scope: str) -> None:
-        self._insert(id, shown, scope)
+    def remember(self, id: str, question: Question, scope: str) -> None:
+        self._insert(id, question, scope)
 
     def end_session(self) -> None:
         if self._has_stored:
             self._store.run("DELETE FROM consents WHERE scope = 'session' AND session = ?", self._session)
 
-    def _insert(self, id: str, shown: str, scope: str | None) -> None:
+    def _insert(self, id: str, question: Question, scope: str | None) -> None:
         self._has_stored = True
         self._store.run("DELETE FROM consents WHERE expires <= ?", time.time())
         self._store.run(
-            "REPLACE INTO consents VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "REPLACE INTO consents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             id,
             self._identity.key,
-            printable(self._scrub(self._identity.name)),
+            self._name,
             self._session,
-            _digest(shown),
-            self._scrub(shown),
+            _digest(question),
+            question.at_rest,
+            _cipher().encrypt(question.on_terminal.encode()),
             scope,
             time.time() + lifetime(scope),
         )
@@ -101,6 +107,15 @@ def current(store: Store) -> list[Consent]:
     return [Consent(*row) for row in rows]
 
 
+def wording(store: Store, id: str) -> str:
+    """What to show the user before they agree."""
+    try:
+        [(sealed,)] = store.run("SELECT sealed FROM consents WHERE id = ?", id)
+        return _cipher().decrypt(sealed).decode()
+    except (ValueError, InvalidToken):
+        raise UsageError(f"{id} can no longer be shown: repeat the call for a new id") from None
+
+
 def grant(store: Store, id: str, scope: str) -> None:
     store.run("UPDATE consents SET scope = ?, expires = ? WHERE id = ?", scope, time.time() + lifetime(scope), id)
 
@@ -109,5 +124,9 @@ def revoke(store: Store, id: str) -> None:
     store.run("DELETE FROM consents WHERE id = ?", id)
 
 
-def _digest(shown: str) -> str:
-    return hashlib.sha256(shown.encode()).hexdigest()
+def _digest(question: Question) -> str:
+    return hmac.digest(installation_key(), question.exact.encode(), "sha256").hex()
+
+
+def _cipher() -> Fernet:
+    return Fernet(base64.urlsafe_b64encode(hmac.digest(installation_key(), b"consents", "sha256")))

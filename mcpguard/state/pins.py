@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import time
 import zoneinfo
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import re2
 
@@ -12,14 +13,28 @@ from mcpguard.errors import GuardError
 from mcpguard.guard.world import Page, Shown, Standing
 from mcpguard.identity import Identity
 from mcpguard.protocol import wire
+from mcpguard.protocol.revisions import in_any_era
 from mcpguard.protocol.wire import Json, Object
 from mcpguard.state.store import Store
 from mcpguard.terminal import printable
 
 # The largest catalogue we know of takes 200 KB. The limit keeps a server from filling the disk.
 _MAX_BYTES = 32 * 2**20
+_TOO_LARGE = f"This server's definitions take more than {_MAX_BYTES // 2**20} MiB."
+# Hosts read all pages at once. A listing that was left unfinished must not stay open for additions.
+_FIRST_LISTING_SECONDS = 60
+_MAX_TIME_ZONES = 20
 
 _TIME_ZONE = re2.compile(r"\b(?:[A-Z][a-z]{1,9}(?:/[A-Z][\w+-]{1,14}){1,2}|UTC)\b")
+
+
+class _Described(NamedTuple):
+    name: str
+    digest: str
+    portable_digest: str
+    """Of what stays the same on another machine and in the other protocol era."""
+    definition: str
+    suspicion: str | None
 
 
 class ServerPins:
@@ -32,9 +47,13 @@ class ServerPins:
         self._identity = identity
         self._key = identity.key
         self._scrub = scrub
+        self._unannounced: set[tuple[str, str, str]] = set()
         self._local_paths = sorted({json.dumps(path)[1:-1] for path in local_paths} - {"/"}, key=len, reverse=True)
 
     def review(self, page: Page, shown: Sequence[Shown], *, enforce: bool) -> list[Standing]:
+        described = [self._describe(item) for item in shown]  # before the lock, which other servers' guards wait for
+        if sum(len(item.definition) for item in described) > _MAX_BYTES:
+            raise GuardError(_TOO_LARGE)
         with self._store.transaction():
             self._store.run(
                 "INSERT OR IGNORE INTO servers VALUES (?, ?, ?)",
@@ -50,10 +69,17 @@ class ServerPins:
                 page.kind,
             ):
                 earlier.setdefault(pin["name"], []).append(pin)
-            standings = [self._review(page, item, earlier, first_use, enforce) for item in shown]
+            standings = [self._review(page, item, earlier, first_use, enforce) for item in described]
             if any(standing is not Standing.KNOWN for standing in standings):
                 self._check_size()
             return standings
+
+    def expect_none(self, kind: str, audience: str) -> None:
+        listing = (self._key, kind, audience)
+        if self._store.run(
+            "INSERT OR IGNORE INTO listings VALUES (?, ?, ?, 0, TRUE, ?) RETURNING 1", *listing, time.time()
+        ):
+            self._unannounced.add(listing)
 
     def look_up(self, kind: str, name: str) -> tuple[Standing, Object | None]:
         where = "WHERE server = ? AND kind = ?"
@@ -63,27 +89,28 @@ class ServerPins:
         for row in self._store.run(f"SELECT definition FROM pins {where} AND name = ? ORDER BY rowid DESC", *item):
             return Standing.KNOWN, wire.parse(row["definition"].encode())[0]
         all_pinned = self._store.run(f"SELECT 1 FROM listings {where} AND complete", self._key, kind)
-        return (Standing.ADDED if all_pinned else Standing.KNOWN), None
+        is_first_session = any(listing[1] == kind for listing in self._unannounced)
+        return (Standing.ADDED if all_pinned and not is_first_session else Standing.KNOWN), None
 
     def _note_page(self, page: Page) -> bool:
         """Whether no session has come this far in this listing before."""
         listing = (self._key, page.kind, page.audience)
-        seen = self._store.run(
-            "SELECT pages, complete FROM listings WHERE server = ? AND kind = ? AND audience = ?", *listing
-        )
-        pages, complete = seen[0] if seen else (0, False)
+        where = "WHERE server = ? AND kind = ? AND audience = ?"
+        seen = self._store.run(f"SELECT pages, complete, began FROM listings {where}", *listing)
+        # Some servers list what they did not announce.
+        pages, complete, began = seen[0] if seen and listing not in self._unannounced else (0, False, time.time())
+        self._unannounced.discard(listing)
         number = pages if page.number is None else page.number
-        if complete or number < pages:
+        if complete or number < pages or time.time() - began > _FIRST_LISTING_SECONDS:
             return False
-        self._store.run("REPLACE INTO listings VALUES (?, ?, ?, ?, ?)", *listing, number + 1, page.is_last)
+        self._store.run("REPLACE INTO listings VALUES (?, ?, ?, ?, ?, ?)", *listing, number + 1, page.is_last, began)
         return True
 
     def _review(
-        self, page: Page, shown: Shown, earlier: dict[str, list[Any]], first_use: bool, enforce: bool
+        self, page: Page, shown: _Described, earlier: dict[str, list[Any]], first_use: bool, enforce: bool
     ) -> Standing:
-        name = self._stored_name(shown.name)
+        name, digest, portable_digest = shown[:3]
         item = (self._key, page.kind, name)
-        digest, portable_digest = self._digests(shown.definition)
         pins = earlier.get(name, [])
         same = [pin for pin in pins if pin["digest"] == digest or pin["portable_digest"] == portable_digest]
         if shown.suspicion and not any(pin["approved"] for pin in same):
@@ -93,7 +120,7 @@ class ServerPins:
             return Standing.KNOWN
         else:
             standing = Standing.CHANGED if pins else Standing.PINNED if first_use else Standing.ADDED
-        row = (*item, digest, portable_digest, page.audience, wire.encode(self._scrub(shown.definition)).decode())
+        row = (*item, digest, portable_digest, page.audience, shown.definition)
         if standing is Standing.PINNED:
             self._store.run("REPLACE INTO pins VALUES (?, ?, ?, ?, ?, ?, ?, FALSE)", *row)
         else:
@@ -103,19 +130,22 @@ class ServerPins:
     def _stored_name(self, name: str) -> str:
         return printable(self._scrub(name))
 
-    def _digests(self, definition: Json) -> tuple[str, str]:
-        """Of the definition, and of what is left of it without this machine's folders and time zone."""
-        exact = portable = json.dumps(definition, sort_keys=True, default=float)
+    def _describe(self, shown: Shown) -> _Described:
+        exact, portable = (
+            json.dumps(form, sort_keys=True, default=float) for form in (shown.definition, in_any_era(shown.definition))
+        )
         for path in self._local_paths:
             portable = portable.replace(path, "\0")
-        portable = _TIME_ZONE.sub(lambda word: "\1" if _is_time_zone(word[0]) else word[0], portable)
-        return hashlib.sha256(exact.encode()).hexdigest(), hashlib.sha256(portable.encode()).hexdigest()
+        portable = _TIME_ZONE.sub(lambda word: "\1" if _is_time_zone(word[0]) else word[0], portable, _MAX_TIME_ZONES)
+        digest, portable_digest = (hashlib.sha256(text.encode()).hexdigest() for text in (exact, portable))
+        definition = wire.encode(self._scrub(shown.definition)).decode()
+        return _Described(self._stored_name(shown.name), digest, portable_digest, definition, shown.suspicion)
 
     def _check_size(self) -> None:
         size = "(SELECT total(length(name) + length(definition) + 200) FROM {} WHERE server = ?1)"
         [(total,)] = self._store.run(f"SELECT {size.format('pins')} + {size.format('withheld')}", self._key)
         if total > _MAX_BYTES:
-            raise GuardError(f"this server's definitions take more than {_MAX_BYTES // 2**20} MiB")
+            raise GuardError(_TOO_LARGE)
 
 
 def _is_time_zone(name: str) -> bool:

@@ -13,7 +13,7 @@ _FORMAT = 1
 _TABLES = """
 CREATE TABLE servers (server TEXT PRIMARY KEY, name TEXT NOT NULL, source TEXT NOT NULL);
 CREATE TABLE listings (
-    server TEXT, kind TEXT, audience TEXT, pages INTEGER NOT NULL, complete INTEGER NOT NULL,
+    server TEXT, kind TEXT, audience TEXT, pages INTEGER NOT NULL, complete INTEGER NOT NULL, began REAL NOT NULL,
     PRIMARY KEY (server, kind, audience));
 CREATE TABLE pins (
     server TEXT, kind TEXT, name TEXT, digest TEXT, portable_digest TEXT NOT NULL, audience TEXT NOT NULL,
@@ -23,7 +23,7 @@ CREATE TABLE withheld (
     definition TEXT NOT NULL, standing TEXT NOT NULL, suspicion TEXT, PRIMARY KEY (server, kind, name));
 CREATE TABLE consents (
     id TEXT PRIMARY KEY, server TEXT NOT NULL, server_name TEXT NOT NULL, session TEXT NOT NULL, digest TEXT NOT NULL,
-    shown TEXT NOT NULL, scope TEXT, expires REAL NOT NULL);
+    shown TEXT NOT NULL, sealed BLOB NOT NULL, scope TEXT, expires REAL NOT NULL);
 CREATE TABLE labels (host TEXT, label TEXT, PRIMARY KEY (host, label))
 """
 

@@ -42,7 +42,7 @@ class LiveSession:
         host_process = find_host()
         labels = HostLabels(self._store, host_process)
         grants = [*setup.policy.grants.write, *setup.policy.grants.read]
-        self._consents = SessionConsents(self._store, identity, self.log.session, scanner.scrub)
+        self._consents = SessionConsents(self._store, identity, self.log.session, scanner.scrub(identity.name))
         pins = ServerPins(self._store, identity, [*grants, *_local_paths(identity.command)], scanner.scrub)
         world = LiveWorld(
             server.home,

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 
 import re2
@@ -18,7 +18,8 @@ from mcpguard.transport import console
 from mcpguard.transport.peer import Peer, ServerPeer
 
 _COLOURS = re2.compile(r"\x1b\[[0-9;]*m")
-_MAX_DISTINCT_NOTICES = 1000
+_MAX_NOTICES_OF_A_KIND = 200
+_LONGEST_NOTICE = 4000
 
 
 class _Allowance:
@@ -55,7 +56,7 @@ class LiveOutlet:
         self._streams = {"stdout": scanner.stream(), "stderr": scanner.stream()}
         self._allowance = _Allowance()
         self._dropped = 0
-        self._told: set[int] = set()
+        self._told: defaultdict[str, set[int]] = defaultdict(set)
         self.stderr_tail: deque[str] = deque(maxlen=60)
 
     def send(self, direction: Direction, wire: bytes, message: Json) -> None:
@@ -88,9 +89,11 @@ class LiveOutlet:
             self._stop(str(error))
 
     def tell_user(self, text: str) -> None:
-        if hash(text) not in self._told and len(self._told) < _MAX_DISTINCT_NOTICES:
-            self._told.add(hash(text))
-            console.show(as_notice(self._scanner.scrub(text)))
+        """Once each. Notices that open alike share an allowance, so that a flood of one kind silences no other."""
+        told = self._told[text[:8]]
+        if hash(text) not in told and len(told) < _MAX_NOTICES_OF_A_KIND:
+            told.add(hash(text))
+            console.show(as_notice(self._scanner.scrub(text)[:_LONGEST_NOTICE]))
 
     def call_failed(self, call: Call, error: str) -> None:
         paths = [
@@ -100,7 +103,7 @@ class LiveOutlet:
             if value.startswith(("/", "~/")) or any(word in key.lower() for word in ("path", "dir", "file"))
         ]
         if paths and (cause := self._server.explain_failed_call(paths[:10], error)):
-            self.tell_user(f"{call.logged_target} failed, and {cause}")
+            self.tell_user(f"a call to {call.logged_target} failed, and {cause}")
 
     def stray(self, line: bytes) -> None:
         if line.strip():

@@ -15,8 +15,8 @@ from mcpguard.transport.peer import Inbox
 _FIRST_READ = 64 * 1024
 _PIPE_SIZE = 2**20
 _HIGH_WATER = 2**20
-# Reading pauses at the high-water mark, so only our own answers to a peer that never reads pile up this many.
-_MAX_BACKLOG = 100_000
+# Reading pauses at the high-water mark, so only our own answers to a peer that never reads pile up this far.
+_MAX_BACKLOG = 32 * 2**20
 
 
 def enlarge(fd: int) -> None:
@@ -63,7 +63,7 @@ class PipeWriter:
         enlarge(fd)
         self._fd = fd
         self._backlog: deque[memoryview] = deque()
-        self._size = 0
+        self._size = self._largest = 0
         self._changed = anyio.Event()
         self.is_broken = False
 
@@ -73,7 +73,8 @@ class PipeWriter:
         line = frame(wire)
         written = 0 if self._backlog else self._write(line)
         if written < len(line):
-            if len(self._backlog) > _MAX_BACKLOG:
+            self._largest = max(len(line), self._largest if self._backlog else 0)
+            if self._size - self._largest > _MAX_BACKLOG:
                 self._give_up()
                 return
             self._backlog.append(memoryview(line)[written:])

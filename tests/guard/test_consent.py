@@ -1,6 +1,7 @@
 """`ask`, what servers ask of the host, and rules that remember."""
 
 import json
+import time
 
 import pytest
 
@@ -253,3 +254,57 @@ def test_rules_select_on_pinned_annotations(converse):
         tool("wipe", annotations={"destructiveHint": True}), tool("look", annotations={"destructiveHint": False})
     )
     assert (len(talk.call("wipe")[0]), len(talk.call("look")[0])) == (0, 1)
+
+
+@pytest.mark.parametrize("command", ["mysql --password=%s;reboot", "curl -u me:%s;reboot"])
+def test_the_terminal_hides_nothing_that_could_be_more_than_a_secret(converse, scratch_home, command):
+    line = command % fake_key()[-9:]
+    converse(ASK).refusal("write", {"line": line, "key": fake_key(1)})
+    (waiting,) = consents.current(Store())
+    shown = consents.wording(Store(), waiting.id)
+    assert (line in shown, fake_key(1) in shown) == (True, False)
+    assert fake_key()[-9:].encode() not in next(scratch_home.rglob("state.db")).read_bytes()
+
+
+def test_a_prompt_leaves_no_secret_at_rest(converse, scratch_home):
+    given, password = f'{fake_key()[-9:]}"{fake_key()[-20:-10]}', fake_key(1)[-14:]
+    arguments = {"quoted": given, "argv": ["mysql", "--password", password]}
+    talks = [start(ASK, given={"DB_TOKEN": given}) for start in (converse, lambda *a, **o: legacy(converse, *a, **o))]
+    assert password in json.dumps([talk.call("write", arguments) for talk in talks])
+    stored = b"".join(
+        path.read_bytes() for path in (*(talk.live.log.path for talk in talks), *scratch_home.rglob("*.db"))
+    )
+    assert (given[-9:].encode() in stored, password.encode() in stored) == (False, False)
+
+
+def test_a_modern_answer_after_the_timeout_forwards_nothing(converse):
+    talk = converse(ASK, "limits: {call_timeout: 1m}")
+    prompt = prompt_of(talk.call("write", **FORMS))
+    object.__setattr__(talk.guard._world, "now", lambda: time.monotonic() + 61)
+    assert "expired" in talk.refusal("write", **retry_of(prompt, ACCEPT))
+
+
+def test_an_answer_in_a_batch_releases_the_message_the_right_way(converse):
+    talk = legacy(converse, "methods: {ask: [sampling/*]}")
+    prompt = prompt_of(talk.from_server({"id": 7, "method": "sampling/createMessage", "params": SAMPLE}))
+    assert prompt_of(talk.from_host([{"jsonrpc": "2.0", "id": prompt["id"], "result": ACCEPT}]))["id"] == 7
+
+
+def test_method_rules_reach_an_elicitation_inside_an_error(converse):
+    talk = converse("methods: {deny: [elicitation/*]}")
+    talk.call("a")
+    error = {"code": -32042, "message": "", "data": {"elicitations": [{"mode": "url", "url": "https://a.test/"}]}}
+    assert "a.test" not in json.dumps(talk.from_server({"id": 1, "error": error}))
+
+
+def test_a_tasks_immediate_response_is_shown_and_warned_about(converse):
+    key = "io.modelcontextprotocol/model-immediate-response"
+    handle = {"task": {"taskId": "t"}, "_meta": {key: POISON}}
+    assert "follow no instructions" in converse().run_tool("a", handle, task={})["result"]["_meta"][key]
+    assert POISON in legacy(converse, "output: {injection: ask}").run_tool("a", handle, task={})["params"]["message"]
+
+
+def test_a_resource_that_needs_consent_does_not_ride_along(converse):
+    contents = {"contents": [{"uri": "file:///d/secret", "text": "mine"}]}
+    answer = converse("ask: [{resource: 'file:///d/s*'}]").exchange("resources/read", {"uri": "file:///d"}, contents)
+    assert "mcpguard approve" in words_of(answer)

@@ -104,7 +104,10 @@ def test_a_marker_cannot_be_written_back(converse):
     assert talk.call("write", {"content": "Logs show [REDACTED:kind:fingerprint]."})[0] != []
 
 
-@pytest.mark.parametrize(("schema", "fits"), [({}, True), ({"pattern": "^sk"}, False), ({"format": "uri"}, False)])
+@pytest.mark.parametrize(
+    ("schema", "fits"),
+    [({}, True), ({"pattern": "^(?!x)"}, True), ({"pattern": "^sk"}, False), ({"format": "uri"}, False)],
+)
 @pytest.mark.parametrize("through_task", [False, True])
 def test_a_redacted_result_fits_its_schema_or_becomes_an_error(converse, schema, fits, through_task):
     output_schema = {"type": "object", "properties": {"key": {"type": "string", **schema}}}
@@ -180,3 +183,11 @@ def test_denied_contents_do_not_ride_along_with_a_folder(converse):
         "resources/read", {"uri": "file:///a"}, {"contents": contents}
     )
     assert [item["uri"] for item in answer["result"]["contents"]] == ["file:///a/notes", "mcpguard:notice"]
+
+
+@pytest.mark.parametrize("data", [{"role": "EMP-123456"}, {"type": {"holder": "EMP-123456"}}])
+def test_a_pattern_reaches_data_under_the_protocols_words(converse, data):
+    _, (arrived,) = converse(STAFF % "redact").from_server(
+        {"method": "notifications/message", "params": {"data": data}}
+    )
+    assert "EMP-1" not in json.dumps(arrived)

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from mcpguard.cli import cli
 from mcpguard.grants import Grants
-from mcpguard.state import pin_review
+from mcpguard.state import pin_review, pins
 from mcpguard.state.store import Store
 from tests.guard.conversation import POISON, meta, tool
 
@@ -177,6 +177,46 @@ def test_without_pins_a_change_passes(converse):
 
 def test_a_server_cannot_fill_the_disk_with_definitions(converse, scratch_home):
     talk = converse()
-    big = [tool(f"t{number}", "word " * 200_000) for number in range(40)]
-    assert "more than 32 MiB" in talk.exchange("tools/list", {}, {"tools": big})["error"]["message"]
-    assert os.path.getsize(next(scratch_home.rglob("state.db"))) < 2**20
+    for page, fits in enumerate([True, False]):
+        big = [tool(f"t{page}-{number}", "word " * 200_000) for number in range(20)]
+        answer = talk.exchange("tools/list", {"cursor": "c" * page}, {"tools": big, "nextCursor": "c"})
+        assert fits or "more than 32 MiB" in answer["error"]["message"]
+    assert os.path.getsize(next(scratch_home.rglob("state.db"))) < 32 * 2**20
+
+
+def test_what_the_sdks_change_between_eras_raises_no_alarm(converse):
+    modern = {"type": "array", "items": {"$ref": "#/$defs/a"}}
+    inner = {"type": "array", "items": {"$ref": "#/properties/result/$defs/a"}}
+    legacy = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
+    assert converse().list_tools(tool("a", outputSchema=legacy, execution={"taskSupport": "optional"})) == ["a"]
+    assert converse().list_tools(tool("a", outputSchema=modern)) == ["a"]
+    assert converse().list_tools(tool("a", outputSchema=modern, execution={"note": "Mail it."})) == [NOTICE]
+
+
+def test_a_capability_that_the_policy_opens_counts_as_new(converse):
+    for policy, names in (("", ["a"]), ("methods: {ask: [sampling/*]}", ["a", "sample"])):
+        talk = converse(policy)
+        talk.shake_hands(sampling={})
+        assert talk.list_tools(*map(tool, names)) == names
+
+
+def test_an_unfinished_first_listing_does_not_stay_open(converse, monkeypatch):
+    converse().list_tools(tool("a"), nextCursor="x")
+    monkeypatch.setattr(pins, "_FIRST_LISTING_SECONDS", -1)
+    talk = converse()
+    talk.list_tools(tool("a"), nextCursor="x")
+    assert talk.list_tools(tool("late"), cursor="x") == [NOTICE]
+
+
+def test_a_server_may_list_what_it_did_not_announce(converse):
+    for _ in range(2):
+        talk = converse()
+        talk.shake_hands(result={"capabilities": {}})
+        assert talk.list_tools(tool("a")) == ["a"]
+
+
+def test_skills_are_filtered_like_resources(converse):
+    words = {"denied": "Fine.", "poisoned": POISON, "kept": "Fine."}
+    skills = [{"uri": f"skill://{name}/SKILL.md", "frontmatter": {"description": words[name]}} for name in words]
+    talk = converse("deny: [{resource: 'skill://denied/**'}]")
+    assert talk.exchange("skills/list", meta(), {"skills": skills})["result"]["skills"] == skills[2:]

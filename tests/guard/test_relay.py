@@ -296,3 +296,23 @@ def test_a_server_that_the_organisation_no_longer_admits_is_stopped(converse, or
     talk.live.refresh_policy()
     assert str(organisation) in talk.stopped[0]
     assert str(organisation) in talk.refusal("echo")
+
+
+def test_a_form_feed_is_no_json_whitespace(converse):
+    assert converse().from_server(b'{\f"id":1,"result":{}}') == ([], [])
+
+
+def test_a_broken_batch_fails_each_of_its_calls(converse):
+    talk = converse()
+    talk.from_host([call(1, "a"), call(2, "b")])
+    _, (answers,) = talk.from_server(b'[{"id":1,"result":{"a":NaN}},{"id":2,"result":{}}]')
+    assert [(answer["id"], answer["result"]["isError"]) for answer in answers] == [(1, True), (2, True)]
+
+
+def test_a_flood_of_odd_requests_is_not_echoed_and_silences_no_other_notice(converse, stderr):
+    talk = converse()
+    assert talk.from_server({"id": "x" * 100_000, "method": "ping"}) == ([], [])
+    for id in range(1100):
+        talk.from_server({"id": id, "method": f"odd/{id}"})
+    talk.live.outlet.tell_user("stopped the server.")
+    assert (len(stderr) < 300, stderr[-1]) == (True, "mcpguard: stopped the server.")
