@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -47,6 +47,7 @@ class _Engines(NamedTuple):
     kingfisher: kingfisher_sdk.Scanner
     anchors: engines.Anchors
     cues: engines.Anchors
+    not_base64: engines.Anchors
 
 
 _workers = ThreadPoolExecutor(2, thread_name_prefix="content")
@@ -65,8 +66,9 @@ def load() -> Future[_Engines]:
 def _load(kingfisher: Future[kingfisher_sdk.Scanner]) -> _Engines:
     anchors = engines.Anchors(_ANCHORS)
     cued = engines.Anchors([cues.ANCHORS])
+    not_base64 = engines.Anchors([[encodings.NOT_A_DIGIT]], first_only=True)
     weighing.prepare()
-    return _Engines(kingfisher.result(), anchors, cued)
+    return _Engines(kingfisher.result(), anchors, cued, not_base64)
 
 
 class _Tidying:
@@ -93,12 +95,25 @@ class Detector:
     def __init__(self, own_markers: markers.Markers, given: GivenSecrets) -> None:
         self._markers = own_markers
         self._given = given
-        self._engines: _Engines | None = None
 
-    def detect(self, text: bytes, checks: Checks, is_definition: bool = False, layers: int = _LAYERS) -> list[Hit]:
-        if self._engines is None:
-            self._engines = load().result()
-        kingfisher, anchors, cued = self._engines
+    @cached_property
+    def _engines(self) -> _Engines:
+        return load().result()
+
+    def detect(self, text: bytes, checks: Checks, is_definition: bool = False) -> list[Hit]:
+        """Reads around images and other binary files, in which only a given secret would count."""
+        if len(text) < encodings.SMALLEST_FILE:
+            return self._detect(text, checks, is_definition)
+        hits: list[Hit] = []
+        position = 0
+        for start, end in [*encodings.binary_files(text, self._engines.not_base64.find), (len(text), len(text))]:
+            _collect(hits, _moved(self._detect(text[position:start], checks, is_definition), position))
+            _collect(hits, _moved(self._given.find(text[start:end]), start) if self._given else ())
+            position = end
+        return hits
+
+    def _detect(self, text: bytes, checks: Checks, is_definition: bool, layers: int = _LAYERS) -> list[Hit]:
+        kingfisher, anchors, cued, _ = self._engines
         follows_cues = checks.injection and not is_definition
         hits: list[Hit] = []
         elsewhere = []
@@ -120,7 +135,7 @@ class Detector:
             if _MARKER in found:
                 hits += self._markers.find(text)
             if layers:
-                inside = partial(self.detect, checks=checks, is_definition=is_definition, layers=layers - 1)
+                inside = partial(self._detect, checks=checks, is_definition=is_definition, layers=layers - 1)
                 decoded += _in_encodings(text, found, inside)
 
         if checks.injection and is_definition:
@@ -137,6 +152,10 @@ class Detector:
         if self._given:
             _collect(hits, self._given.find(text))
         return _distinct(decoded + hits) if hits or decoded else hits
+
+
+def _moved(hits: Iterable[Hit], by: int) -> Iterable[Hit]:
+    return (hit._replace(start=hit.start + by, end=hit.end + by) for hit in hits) if by else hits
 
 
 def _near_cues(cued: engines.Anchors, text: bytes) -> list[Hit]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from mcpguard.content.findings import Hit
-from mcpguard.content.search import run_end, windows
+from mcpguard.content.search import Span, run_end, windows
 
 Detect = Callable[[bytes], list[Hit]]
 
@@ -79,9 +79,8 @@ def _runs(text: bytes, starts: list[int]) -> Iterator[_Run]:
     for start in sorted(set(starts)):
         if start < end:
             continue
-        glance = text[start : run_end(_RUN, text, start, start + _GLANCE)]
-        is_base64 = bool(glance.strip(b"0123456789abcdefABCDEF"))
-        if not is_text(_decode(glance, is_base64)):
+        is_base64, holds_text = _glance(text, start)
+        if not holds_text:
             continue
         end = run_end(_RUN if is_base64 else _HEX_RUN, text, start)
         width = line = end - start
@@ -90,6 +89,13 @@ def _runs(text: bytes, starts: list[int]) -> Iterator[_Run]:
         end = run_end(_PADDING, text, end)
         if is_text(decoded := _decode(text[start:end], is_base64)):
             yield _Run(start, end, decoded, is_base64)
+
+
+def _glance(text: bytes, start: int) -> tuple[bool, bool]:
+    """Whether the run is base64 and not hexadecimal, and whether it starts as text."""
+    glance = text[start : run_end(_RUN, text, start, start + _GLANCE)]
+    is_base64 = bool(glance.strip(b"0123456789abcdefABCDEF"))
+    return is_base64, is_text(_decode(glance, is_base64))
 
 
 def _decode(run: bytes, is_base64: bool) -> bytes:
@@ -103,6 +109,27 @@ def is_noise(text: bytes, start: int, end: int) -> bool:
     """Whether a match is a chance one, inside the base64 of an image or other binary data."""
     sides = text[max(start - _NOISE, 0) : end], text[start : end + _NOISE]
     return any(len(side) == end - start + _NOISE and not side.translate(None, _ALPHABET + b"=") for side in sides)
+
+
+NOT_A_DIGIT = r"[^A-Za-z0-9+/]"
+SMALLEST_FILE = 16_384
+
+
+def binary_files(text: bytes, has_other_than_digits: Callable[[bytes], object]) -> Iterator[Span]:
+    """The long `data` and `blob` strings that hold nothing but base64 of binary data. Any match in them is noise."""
+    end = 0
+    for place in range(SMALLEST_FILE, len(text), SMALLEST_FILE):
+        if place < end or text[place : place + _GLANCE].translate(None, _ALPHABET):
+            continue
+        start, end = text.rfind(b'"', end, place) + 1, text.find(b'"', place) % (len(text) + 1)
+        if (
+            end - start > SMALLEST_FILE
+            and text.endswith((b'"data":"', b'"blob":"'), 0, start)
+            and not _glance(text, start)[1]
+        ):
+            padding = text.count(b"=", end - 2, end)
+            if not has_other_than_digits(text[start : end - padding]):
+                yield start, end
 
 
 # Only escapes that could hide something: the other detectors already read past `\"` and stop at `\n`.

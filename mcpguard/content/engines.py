@@ -49,8 +49,8 @@ def return_freed_memory() -> None:
 class Anchors:
     """Finds, in one pass, where the patterns of each group end."""
 
-    def __init__(self, groups: Sequence[Sequence[str]]) -> None:
-        self._database = _database(groups)
+    def __init__(self, groups: Sequence[Sequence[str]], *, first_only: bool = False) -> None:
+        self._database = _database(groups, hyperscan.HS_FLAG_SINGLEMATCH * first_only)
         self._threads = threading.local()
 
     def find(self, text: bytes) -> dict[int, list[int]]:
@@ -67,9 +67,9 @@ def _note(group: int, _start: int, end: int, _flags: int, found: dict[int, list[
     found[group].append(end)
 
 
-def _database(groups: Sequence[Sequence[str]]) -> hyperscan.Database:
+def _database(groups: Sequence[Sequence[str]], flags: int) -> hyperscan.Database:
     cache = _cache()
-    path = cache and cache / f"{hashlib.sha256(repr(groups).encode()).hexdigest()[:32]}.hsdb"
+    path = cache and cache / f"{hashlib.sha256(repr((groups, flags)).encode()).hexdigest()[:32]}.hsdb"
     if path:
         # Hyperscan refuses a file that is damaged, or from another release or processor.
         with contextlib.suppress(OSError, hyperscan.error):
@@ -78,6 +78,7 @@ def _database(groups: Sequence[Sequence[str]]) -> hyperscan.Database:
     database.compile(
         [pattern.encode() for group in groups for pattern in group],
         ids=[number for number, group in enumerate(groups) for _ in group],
+        flags=flags,
     )
     if path:
         with contextlib.suppress(OSError):

@@ -123,9 +123,12 @@ def _terminal_commands(text: bytes, places: list[int]) -> Iterator[Hit]:
         yield _hit("terminal-codes", *match.span())
 
 
+# Spelled out by their first character, since Hyperscan is five times slower on a pattern without a literal.
+_STARTS = [*_ZERO_WIDTH[3:-1].split("|"), *_SELECTOR[3:-1].split("|")]
+_ZERO_WIDTH_RUNS = [rf"{first}(?:{_ZERO_WIDTH}|{_SELECTOR}){{7}}" for first in _STARTS]
 PROBES = (
     Probe([_TAG, r"\xf3\xa0[\x84-\x87]", rf"{_SELECTOR}{_INVISIBLE}{_SELECTOR}|{_SELECTOR}{{2}}",
-           rf"(?:{_ZERO_WIDTH}|{_SELECTOR}){{8}}"], _invisible_runs),
+           *_ZERO_WIDTH_RUNS], _invisible_runs),
     Probe([_DIRECTED.pattern], _reordering),
     Probe([r"(?:\x1b\[|\xc2\x9b)(?:[\d;:]{0,40};)?0{0,8}(?:8|4[0-8]|10[0-7])[;:m]", r"\x1b\[0{9}|\x1b\[[\d;:]{41}"],
           _concealed),

@@ -1,5 +1,6 @@
 """Strict JSON. Peers only ever get our own encoding of what we parsed, so they cannot read it another way."""
 
+import contextlib
 import json
 import re
 import secrets
@@ -13,6 +14,7 @@ Json = Any
 Object = dict[str, Json]
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
+_SAMPLE, _MANY_KEYS = 16_384, 100
 _SURROGATE_ESCAPE = re.compile(rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})")
 
 
@@ -22,11 +24,14 @@ class Malformed(Exception):
 
 def parse(line: bytes) -> tuple[Json, bytes]:
     """The value and its canonical bytes. Refuses duplicate keys, NaN, bad UTF-8 and nesting past 200."""
-    try:
-        value = _decode(line)
-    except ValueError as error:
-        value = _decode_lone_surrogates(line, error)
-    wire = encode(value)
+    if len(line) > _SAMPLE and line.count(b'":', 0, _SAMPLE) > _MANY_KEYS and (table := _decode_if_canonical(line)):
+        value, wire = table, line
+    else:
+        try:
+            value = _decode(line)
+        except ValueError as error:
+            value = _decode_lone_surrogates(line, error)
+        wire = encode(value)
     # One byte is much quicker to look for than six.
     if b"\\" in wire and b"\\u0000" in wire:
         _refuse_nul_keys(value)
@@ -58,6 +63,16 @@ def _decode(line: bytes) -> Json:
     return jiter.from_json(
         line, allow_inf_nan=False, cache_mode="keys", catch_duplicate_keys=True, float_mode="decimal"
     )
+
+
+def _decode_if_canonical(line: bytes) -> Json:
+    """Twice as quick on rows of data: a line that encodes back to itself has no duplicate key and no rounded number."""
+    if b'": ' not in line[:100]:
+        with contextlib.suppress(ValueError):
+            value = jiter.from_json(line, allow_inf_nan=False, cache_mode="keys")
+            if _encode(value) == line:
+                return value
+    return None
 
 
 def _decode_lone_surrogates(line: bytes, error: ValueError) -> Json:

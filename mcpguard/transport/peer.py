@@ -24,6 +24,9 @@ class Inbox(Protocol):
     def oversized(self, head: bytes, tail: bytes) -> None:
         """The two ends of a message that was past `limit`."""
 
+    def is_behind(self) -> bool:
+        """Whether `ready` may have to wait."""
+
     async def ready(self) -> None:
         """Waits while the other peer is behind."""
 
@@ -36,6 +39,10 @@ class Peer(ABC):
     @abstractmethod
     async def run(self, inbox: Inbox) -> None:
         """Delivers what this peer sends, until it has ended."""
+
+    def is_behind(self) -> bool:
+        """Whether `drained` may have to wait."""
+        return False
 
     async def drained(self) -> None:  # noqa: B027 - a peer without a backlog need not override it
         """Returns when little is waiting to be sent."""

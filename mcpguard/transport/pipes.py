@@ -1,9 +1,11 @@
 """Lines over file descriptors."""
 
+import asyncio
 import contextlib
 import fcntl
 import os
 from collections import deque
+from collections.abc import Callable
 
 import anyio
 import anyio.lowlevel
@@ -27,32 +29,57 @@ def enlarge(fd: int) -> None:
 
 async def read_messages(fd: int, inbox: Inbox) -> None:
     splitter = LineSplitter(inbox.limit)
-    while True:
-        chunk = await read(fd, _PIPE_SIZE if splitter.pending else _FIRST_READ)
+
+    def take(chunk: bytes) -> bool:
+        splitter.limit = inbox.limit
         for line in splitter.feed(chunk) if chunk else splitter.finish():
             if isinstance(line, bytes):
                 inbox.message(line)
             else:
                 inbox.oversized(*line)
-        if not chunk:
-            return
+        return not inbox.is_behind()
+
+    while await read_while(fd, take, lambda: _PIPE_SIZE if splitter.pending else _FIRST_READ):
         await inbox.ready()
-        splitter.limit = inbox.limit
 
 
-async def read(fd: int, size: int = _FIRST_READ) -> bytes:
-    """Empty at the end of the stream."""
-    while True:
+async def read_while(fd: int, take: Callable[[bytes], bool], size: Callable[[], int] = lambda: _FIRST_READ) -> bool:
+    """Hands chunks to `take` until it says no. False at the end of the stream, for which `take` gets an empty chunk.
+
+    The event loop calls `take` directly: waking a task for each message would cost a small call a quarter more.
+    """
+    loop = asyncio.get_running_loop()
+    paused: asyncio.Future[bool] = loop.create_future()
+
+    def on_readable() -> None:
+        if paused.done():
+            return
         try:
-            await anyio.wait_readable(fd)
-        except PermissionError:  # epoll refuses regular files, which are always ready
+            chunk = _read(fd, size())
+            if chunk is not None and not (take(chunk) and chunk):
+                paused.set_result(bool(chunk))
+        except Exception as error:
+            paused.set_exception(error)
+
+    try:
+        loop.add_reader(fd, on_readable)
+    except PermissionError:  # epoll refuses regular files, which are always ready
+        while not paused.done():
+            on_readable()
             await anyio.lowlevel.checkpoint()
-        try:
-            return os.read(fd, size)
-        except BlockingIOError:
-            continue
-        except ConnectionResetError:
-            return b""
+    try:
+        return await paused
+    finally:
+        loop.remove_reader(fd)
+
+
+def _read(fd: int, size: int) -> bytes | None:
+    try:
+        return os.read(fd, size)
+    except BlockingIOError:
+        return None
+    except ConnectionResetError:
+        return b""
 
 
 class PipeWriter:
@@ -94,6 +121,9 @@ class PipeWriter:
                 if rest := self._backlog.popleft()[written:]:
                     self._backlog.appendleft(rest)
             self._announce()
+
+    def is_behind(self) -> bool:
+        return self._size > _HIGH_WATER
 
     async def drained(self, down_to: int = _HIGH_WATER) -> None:
         while self._size > down_to:

@@ -1,5 +1,6 @@
 """A server that runs here, on pipes."""
 
+import asyncio
 import os
 import signal
 from collections.abc import Sequence
@@ -43,6 +44,9 @@ class ProcessPeer(ServerPeer):
             await pipes.read_messages(self._server.stdout, inbox)
             tasks.cancel_scope.cancel()
 
+    def is_behind(self) -> bool:
+        return self._stdin.is_behind()
+
     async def drained(self) -> None:
         await self._stdin.drained()
 
@@ -62,13 +66,14 @@ class ProcessPeer(ServerPeer):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._read_events, observer)
             splitter = LineSplitter(_STDERR_LINE_LIMIT)
-            while True:
-                chunk = await pipes.read(self._server.stderr)
+
+            def take(chunk: bytes) -> bool:
                 for line in splitter.feed(chunk) if chunk else splitter.finish():
                     # A part of a line could hold half a secret, which nothing would recognise.
                     observer.stderr(line.decode(errors="replace") if isinstance(line, bytes) else _LEFT_OUT)
-                if not chunk:
-                    return
+                return True
+
+            await pipes.read_while(self._server.stderr, take)
 
     async def stop(self, *, hurry: bool = False) -> int:
         self._stdin.close()
@@ -94,9 +99,19 @@ class ProcessPeer(ServerPeer):
         os.close(self._server.stderr)
 
     async def _read_events(self, observer: Observer) -> None:
-        while self._server.events is not None:
-            await anyio.wait_readable(self._server.events)
+        """Straight from the event loop, as messages are, so that an event comes before the answer that it led to."""
+        if (fd := self._server.events) is None:
+            return
+        loop, ended = asyncio.get_running_loop(), anyio.Event()
+
+        def on_readable() -> None:
             if (events := self._server.read_events()) is None:
-                return
-            for event in events:
+                ended.set()
+            for event in events or ():
                 observer.sandbox(event)
+
+        loop.add_reader(fd, on_readable)
+        try:
+            await ended.wait()
+        finally:
+            loop.remove_reader(fd)

@@ -1,7 +1,6 @@
 """The one driver behind every transport: feeds a session from two peers, and ends it in good order."""
 
 import time
-from collections.abc import Awaitable, Callable
 
 import anyio
 
@@ -99,12 +98,12 @@ class _Relay:
         self._ending.set()
 
     async def _read_host(self) -> None:
-        await self._host.run(_Inbox(self, TO_SERVER, self._server.drained))
+        await self._host.run(_Inbox(self, TO_SERVER, self._server))
         self._host_left = True
         self._ending.set()
 
     async def _read_server(self) -> None:
-        await self._server.run(_Inbox(self, TO_HOST, self._host.drained))
+        await self._server.run(_Inbox(self, TO_HOST, self._host))
         self._server_left.set()
         self._ending.set()
 
@@ -145,11 +144,12 @@ class _Relay:
 
 
 class _Inbox:
-    def __init__(self, relay: _Relay, direction: Direction, ready: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, relay: _Relay, direction: Direction, receiver: Peer) -> None:
         self._relay = relay
         self._guard = relay.live.guard
         self._direction = direction
-        self._ready = ready
+        self.is_behind = receiver.is_behind
+        self.ready = receiver.drained
 
     @property
     def limit(self) -> int:
@@ -162,6 +162,3 @@ class _Inbox:
     def oversized(self, head: bytes, tail: bytes) -> None:
         self._relay.wake()
         self._guard.oversized(self._direction, head, tail)
-
-    async def ready(self) -> None:
-        await self._ready()

@@ -25,6 +25,9 @@ class StdioHost(Peer):
     async def run(self, inbox: Inbox) -> None:
         await pipes.read_messages(0, inbox)
 
+    def is_behind(self) -> bool:
+        return self.writer.is_behind()
+
     async def drained(self) -> None:
         await self.writer.drained()
 

@@ -1,7 +1,9 @@
 """Markers, redaction, given secrets, and the scrubbing of what is stored."""
 
+import base64
 import copy
 import os
+import random
 import stat
 import subprocess
 import sys
@@ -258,7 +260,7 @@ def test_guards_share_one_cache_and_survive_its_damage(tmp_path):
         return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*db")}
 
     written = start(4)
-    assert len(written) == 3
+    assert len(written) == 4
     assert start(1) == written
     for path in written:
         path.write_bytes(path.read_bytes()[:-100] + bytes(100 * [7]))
@@ -283,3 +285,17 @@ def test_a_flood_of_findings_is_refused_and_never_stored(guarded, monkeypatch):
     with pytest.raises(GuardError, match="too many"):
         guarded.scan("a\U000e0041" * 10)
     assert guarded.scanner.scrub([TOKEN] * 10).startswith("[REDACTED:too-many-secrets:")
+
+
+def test_reading_around_an_image_misses_nothing_that_counts():
+    image = base64.b64encode(b"\x89PNG" + random.Random(1).randbytes(60_001)).decode()
+    key, given = github_token(), image[30_000:30_024]
+    document_ = base64.b64encode(f"{'words ' * 9000}{key}".encode()).decode()
+    value = [key, {"data": image}, key, {"data": f"{image[:40_000]} {key} {image[:40_000]}"}, {"blob": document_}, key]
+    scanner = Scanner(os.urandom(32), {"TOKEN": given})
+    findings = scanner.scan(
+        value, encode(value), scanner.profile(hidden_text=True, injection=True, pii=True, patterns={})
+    )
+    places = {(finding.path[0], finding.kind == "given-secret") for finding in findings}
+    assert places == {(0, False), (1, True), (2, False), (3, False), (3, True), (4, False), (5, False)}
+    assert scanner.redact(value, findings)[5].startswith("[REDACTED:")

@@ -119,3 +119,12 @@ def test_any_bytes_parse_or_are_refused(noise, start):
         assert Remains.of_bytes(start + noise, noise).is_response in (True, False)
     else:
         assert parse(wire)[0] == value
+
+
+@pytest.mark.parametrize("last", ["0.1", "0.10000000000000000001", "1e400", '"\\u0041"', '"\\ud83d"', "2 "])
+def test_a_table_of_rows_is_read_as_strictly_as_a_small_message(last):
+    rows = b"[%b,%%b]" % b",".join([b'{"a":1,"b":0.5}'] * 2000)
+    assert same(read(parse(rows % last.encode())[1]), read(rows % last.encode()))
+    for fault in (b'{"a":1,"a":1}', b'{"a\\u0000":1}', b"NaN", b"[" * 300 + b"]" * 300):
+        with pytest.raises(Malformed):
+            parse(rows % fault)

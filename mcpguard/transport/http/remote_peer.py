@@ -45,6 +45,9 @@ class RemotePeer(ServerPeer):
             self._early.clear()
             await anyio.sleep_forever()  # any way out of here cancels the group, which closes the dispatcher
 
+    def is_behind(self) -> bool:
+        return True
+
     async def drained(self) -> None:
         if self._dispatcher:
             await self._dispatcher.drained()
