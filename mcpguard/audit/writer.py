@@ -11,13 +11,12 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import structlog
-
 from mcpguard import __version__, folders
 from mcpguard.audit import chain
 from mcpguard.audit.extras import require_extra
 from mcpguard.audit.logfile import RESERVE, LogFile
 from mcpguard.audit.shipping import start_shipper
+from mcpguard.audit.structured import BoundLoggerBase
 from mcpguard.errors import GuardError
 from mcpguard.protocol.wire import Json, Object, encode
 
@@ -124,7 +123,7 @@ class SessionLog:
         return chain.sign(encode(record), self._key) if event == "checkpoint" else encode(record)
 
 
-class _Logger(structlog.BoundLoggerBase):
+class _Logger(BoundLoggerBase):
     def record(self, event: str, fields: Object) -> None:
         (line,), _ = self._process_event("append", event, fields)
         self._logger.append(line)

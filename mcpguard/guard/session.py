@@ -63,6 +63,8 @@ class Session:
             return
         if type(value) is list and 0 < len(value) <= batches.MAX_MEMBERS:
             self._receive_batch(direction, value)
+        elif type(value) is not dict and direction is TO_HOST:
+            self._outlet.stray(line)
         else:
             self._receive(direction, value, wire, None)
 

@@ -65,6 +65,7 @@ def main():
             subprocess.run([MCPGUARD, "--help"], env=env, stdout=subprocess.DEVNULL, check=True)
             times.append((time.perf_counter() - started) * 1000)
         idle = Connection([*guard, "-p", "time", "--", *clock], folder, env)
+        time.sleep(3)
         memory = sum(map(private_memory, helpers_of(idle.process.pid)))
         idle.close()
         print_table(
