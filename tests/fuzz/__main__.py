@@ -25,7 +25,7 @@ def main(seconds, names):
 
 def _fuzz(name, seconds, home, found):
     found.mkdir()
-    options = [f"-max_total_time={seconds}", "-timeout=60", f"-artifact_prefix={found}/", "-print_final_stats=1"]
+    options = [f"-max_total_time={seconds}", "-timeout=60", f"-artifact_prefix={found}/"]
     run = subprocess.run(
         [sys.executable, "-m", "tests.fuzz.engine", name, found, *options],
         env={"HOME": home, "PATH": os.defpath, "PYTHONPATH": os.getcwd(), "TMPDIR": home},
@@ -36,8 +36,8 @@ def _fuzz(name, seconds, home, found):
         errors="replace",
     )
     faults = sorted(found.glob("*.txt"))
-    executions = re.search(r"number_of_executed_units: (\d+)", run.stderr)
-    print(f"{name}: {int(executions[1]) if executions else 0:,} executions, {len(faults)} kinds of fault", flush=True)
+    executions, edges = [(0, 0), *re.findall(r"#(\d+)\s+\w+\s+cov: (\d+)", run.stderr)][-1]
+    print(f"{name}: {int(executions):,} executions, {int(edges):,} edges, {len(faults)} kinds of fault", flush=True)
     for fault in faults:
         print(f"  {fault.stem}: {fault.with_suffix('.input').read_bytes()[:200]!r}", flush=True)
     if run.returncode:

@@ -10,7 +10,7 @@ from pathlib import Path
 import atheris
 
 from tests.fuzz import target
-from tests.fuzz.mutation import mutate_json
+from tests.fuzz.mutation import mutate_json, sweep
 
 SLOW = 3  # seconds of CPU, instrumented, for an input of a few kilobytes
 
@@ -24,9 +24,14 @@ def main(name, found, *options):
             (corpus / str(number)).write_bytes(seed)
             _attempt(module.check, seed, Path(found), limit=float("inf"))  # loads what the product imports late
 
+    is_json = getattr(module, "IS_JSON", False)
+    untried = list(sweep(seeds)) if is_json else []
+
     def mutate(data, max_size, seed):
         chance = random.Random(seed)
-        if getattr(module, "IS_JSON", False) and chance.random() < 0.9:
+        if untried and chance.random() < 0.6:
+            return untried.pop(chance.randrange(len(untried)))[:max_size]
+        if is_json and chance.random() < 0.9:
             return mutate_json(data, chance.choice(seeds), chance, atheris.Mutate)[:max_size]
         return atheris.Mutate(data, max_size)
 

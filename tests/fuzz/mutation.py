@@ -9,6 +9,8 @@ ODD_TEXTS = [
     *("http://[", "file://[", "file:///\0", "https://a.example:99999/", "https://xn--/", "1e999999999999999999999"),
 ]
 ODD_VALUES = [None, True, False, 0, -1, 1, 1.0, 0.5, 1e308, 2**64, [], {}, [None], [[]], [{}], {"": {}}, ["a"], "a"]
+_WRONG_TYPES = [None, True, -1, 0.5, "", [None, [], {}], {"a": []}]
+_WORST_TEXTS = ["\ud83d\0\x1b", "file://[", "file:///%00"]
 
 
 def dump(value):
@@ -61,3 +63,17 @@ def splits(data):
     """The same bytes whole, one by one, and in pieces of a size that they choose."""
     sizes = (max(len(data), 1), 1, 2 + sum(data) % 23)
     return [[data[at : at + size] for at in range(0, len(data), size)] for size in sizes]
+
+
+def sweep(seeds):
+    """Each field of the JSON seeds with each wrong type and odd text in turn, which chance is slow to cover."""
+    seen = set()
+    for value in filter(None, map(load, seeds)):
+        for parent, key in list(_slots(value)):
+            if (field := (key, dump(parent))) not in seen:
+                seen.add(field)
+                old = parent[key]
+                for odd in _WRONG_TYPES + (_WORST_TEXTS if isinstance(old, str) else []):
+                    parent[key] = odd
+                    yield dump(value)
+                parent[key] = old

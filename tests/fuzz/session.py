@@ -18,6 +18,7 @@ from mcpguard.protocol.messages import Kind, classify, is_id, member
 from mcpguard.protocol.methods import CANCELLED
 from mcpguard.protocol.wire import Malformed, parse
 from mcpguard.transport import console
+from mcpguard.transport.peer import ServerPeer
 from tests.fuzz.mutation import dump, load
 from tests.fuzz.scripts import POLICY, SCRIPTS
 from tests.guard.conversation import Conversation, fake_key
@@ -51,6 +52,7 @@ def check(data):
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, XDG_STATE_HOME=folder),
         mock.patch.object(console, "show"),
+        mock.patch("tests.guard.conversation._Script.resolve", ServerPeer.resolve),  # as a real one, it never raises
         mock.patch.object(Replies, "refuse", watched_refuse),
         mock.patch.object(Journal, "record", watched_record),
     ):
