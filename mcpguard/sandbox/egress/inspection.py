@@ -95,7 +95,7 @@ class Inspector:
             self._send(data[: len(data) - len(data.lstrip())])
             data = data.lstrip()
         start, newline, _ = data.partition(b"\n")
-        method = b"".join((self._held[:64] + start[:64]).split()[:1])
+        method = b"".join((self._held[:64] + start[:64])[:64].split()[:1])
         if not _TOKEN.issuperset(method):
             return self._go_on(None, data)
         if not newline and len(self._held) + len(data) <= _LONGEST_HEAD:

@@ -127,3 +127,10 @@ def test_requests_are_rewritten_for_a_proxy(size):
 def test_a_proxy_gets_nothing_but_checked_requests(stream):
     with pytest.raises(Refused):
         Forwarder(only_good, "good.example:80", b"").feed(stream)
+
+
+def test_a_long_method_sent_ahead_does_not_hide_the_host():
+    inspector = Inspector(only_good)
+    inspector.feed(b"A" * 64 + b" ")
+    with pytest.raises(Refused, match=r"other\.example"):
+        inspector.feed(OTHER.removeprefix(b"GET "))
