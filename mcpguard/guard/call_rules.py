@@ -98,7 +98,10 @@ class CallRules:
         if kind:
             self._judge_target(passage, call, kind, params.get("uri" if kind == "resource" else "name"), params, policy)
         elif call.method == SUBSCRIPTION:
-            for uri in _SUBSCRIPTIONS.check(params.get("notifications", {})).get("resourceSubscriptions") or ():
+            uris = _SUBSCRIPTIONS.check(params.get("notifications", {})).get("resourceSubscriptions")
+            if not (uris is None or type(uris) is list):
+                raise Malformed("its resourceSubscriptions are not a list")
+            for uri in uris or ():
                 self._judge_target(passage, call, "resource", uri, {}, policy)
         elif call.method == "completion/complete":
             reference = _REFERENCE.check(params.get("ref"))

@@ -86,7 +86,10 @@ class ServerRequests:
 
     def _narrow(self, root: Object) -> list[Object]:
         """The root itself if it is granted, or else the grants that lie inside it."""
-        uri = urlsplit(str(root.get("uri")))
+        try:
+            uri = urlsplit(str(root.get("uri")))
+        except ValueError:
+            return []
         resolved = self._world.resolve(unquote(uri.path)) if uri.scheme == "file" else None
         if resolved is None:
             return []

@@ -27,10 +27,11 @@ def enlarge(fd: int) -> None:
         fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
 
 
-async def read_messages(fd: int, inbox: Inbox) -> None:
+async def read_messages(fd: int, inbox: Inbox, before: Callable[[], None] = lambda: None) -> None:
     splitter = LineSplitter(inbox.limit)
 
     def take(chunk: bytes) -> bool:
+        before()
         splitter.limit = inbox.limit
         for line in splitter.feed(chunk) if chunk else splitter.finish():
             if isinstance(line, bytes):

@@ -1,6 +1,5 @@
 """A server that runs here, on pipes."""
 
-import asyncio
 import os
 import signal
 from collections.abc import Sequence
@@ -32,6 +31,8 @@ class ProcessPeer(ServerPeer):
         self.summary = server.summary
         self.home = server.home
         self.confined = server.confined
+        self._observer: Observer | None = None
+        self._has_no_more_events = False
         pipes.enlarge(server.stdout)
         self._stdin = pipes.PipeWriter(server.stdin)
 
@@ -41,7 +42,7 @@ class ProcessPeer(ServerPeer):
     async def run(self, inbox: Inbox) -> None:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._stdin.run)
-            await pipes.read_messages(self._server.stdout, inbox)
+            await pipes.read_messages(self._server.stdout, inbox, before=self._take_events)
             tasks.cancel_scope.cancel()
 
     def is_behind(self) -> bool:
@@ -63,8 +64,9 @@ class ProcessPeer(ServerPeer):
         return self._server.explain_failed_call(paths, error)
 
     async def observe(self, observer: Observer) -> None:
+        self._observer = observer
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._read_events, observer)
+            tasks.start_soon(self._follow_events)
             splitter = LineSplitter(_STDERR_LINE_LIMIT)
 
             def take(chunk: bytes) -> bool:
@@ -98,20 +100,15 @@ class ProcessPeer(ServerPeer):
         os.close(self._server.stdout)
         os.close(self._server.stderr)
 
-    async def _read_events(self, observer: Observer) -> None:
-        """Straight from the event loop, as messages are, so that an event comes before the answer that it led to."""
-        if (fd := self._server.events) is None:
-            return
-        loop, ended = asyncio.get_running_loop(), anyio.Event()
+    async def _follow_events(self) -> None:
+        while self._server.events is not None and not self._has_no_more_events:
+            await anyio.wait_readable(self._server.events)
+            self._take_events()
 
-        def on_readable() -> None:
-            if (events := self._server.read_events()) is None:
-                ended.set()
+    def _take_events(self) -> None:
+        """Also called before each message, so that an event is on record while its call is still in flight."""
+        if self._observer and not self._has_no_more_events:
+            events = self._server.read_events()
+            self._has_no_more_events = events is None
             for event in events or ():
-                observer.sandbox(event)
-
-        loop.add_reader(fd, on_readable)
-        try:
-            await ended.wait()
-        finally:
-            loop.remove_reader(fd)
+                self._observer.sandbox(event)

@@ -27,7 +27,7 @@ def test_a_fresh_install_guards_a_server(me, source):
     installed = me.folder / "venv/bin/mcpguard"
     call = ["call", "get_current_time", '{"timezone": "UTC"}', "-p", "time", "-p", "strict"]
     done = me.run(installed, *call, "--", program("mcp-server-time"))
-    assert (done.returncode, '"timezone": "UTC"' in done.stdout) == (0, True), done.stderr
+    assert (done.returncode, "is_dst" in done.stdout) == (0, True), done.stderr
     assert me.run(installed, "log", "verify").returncode == 0
     assert me.run(installed, "log", "report", "-o", "report.html").returncode == 0
     for needs_extra in (["log", "sql", "SELECT 1"], ["serve", "--", program("mcp-server-time")]):

@@ -211,7 +211,7 @@ def test_roots_are_narrowed_to_the_grants(converse, tmp_path):
     for name in ("a/granted", "b/part", "c"):
         (tmp_path / name).mkdir(parents=True)
     talk = legacy(converse, grants=Grants(read=(str(tmp_path / "a/granted"), str(tmp_path / "b"))))
-    roots = {"roots": [{"uri": (tmp_path / name).as_uri()} for name in ("a", "b/part", "c")]}
+    roots = {"roots": [{"uri": (tmp_path / name).as_uri()} for name in ("a", "b/part", "c")] + [{"uri": "file://["}]}
     talk.from_server({"id": 1, "method": "roots/list"})
     narrowed = talk.from_host({"id": 1, "result": roots})[0][0]["result"]
     assert [root["uri"] for root in narrowed["roots"]] == [

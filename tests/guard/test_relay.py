@@ -89,6 +89,12 @@ def test_an_ambiguous_call_is_answered_and_goes_nowhere(converse, line):
     assert (to_server, answer["id"], "error" in answer) == ([], 1, True)
 
 
+def test_a_subscription_cannot_name_its_resource_outside_a_list(converse):
+    talk = converse("deny: [{resource: 'db://*'}]")
+    to_server, (answer,) = talk.request("subscriptions/listen", {"notifications": {"resourceSubscriptions": "db://a"}})
+    assert (to_server, answer["error"]["code"]) == ([], -32602)
+
+
 def test_a_call_without_an_id_is_dropped(converse):
     assert converse().from_host({"method": "tools/call", "params": {"name": "delete"}}) == ([], [])
 
