@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from mcpguard.content.findings import Category, Hit
 from mcpguard.content.folding import fold
-from mcpguard.content.injection import signals, topics
+from mcpguard.content.injection import lexicon, signals, topics
 from mcpguard.content.injection.signals import Signal
 from mcpguard.content.search import Regex, Span, run_end, windows
 
 _WEAK, _STRONG = 3, 4  # weights of signals
-_WEAK_POINTS, _STRONG_POINTS, _POINTS_A_WEIGHT = 48, 66, 10  # of topics
 _BEFORE_WORDS = re.compile(rb"\W*")
 _NEARBY = 260  # about two sentences
 _BREAK = re.compile(rb'[\n"]')
@@ -44,7 +43,7 @@ class _Verdict(NamedTuple):
 
 def prepare() -> None:
     """Compile what every listing needs, before the first one comes."""
-    for regex in (*(way[0] for signal in signals.load() for way in signal.ways), *topics.load().regexes):
+    for regex in (*(way[0] for signal in signals.load() for way in signal.ways), *lexicon.load().shapes):
         regex.compile()
 
 
@@ -52,7 +51,7 @@ def release() -> None:
     """Listings come at the start of a session, and what reads them takes up to 25 MB."""
     for regex in (
         *(regex for signal in signals.load() for way in signal.ways for regex in way),
-        *topics.load().regexes,
+        *lexicon.load().shapes,
     ):
         regex.release()
 
@@ -108,29 +107,30 @@ class _Reading:
         for sign in signs:
             signal = self.signals[sign.number]
             if signal.weight > 1 if is_definition else signal.speaks_to_model:
-                weight = sum(self._weights_around(signs, sign.start, sign.end))
+                weight = self._weight_around(signs, sign.start, sign.end)
                 if weight >= (_WEAK if is_definition else _STRONG):
                     yield _Verdict(sign.start, sign.end, signal.kind, weight >= _STRONG)
 
     def by_topics(self, signs: list[_Sign]) -> Iterator[_Verdict]:
-        """Topics can flag a definition, but withhold it only together with a signal of some weight."""
-        for start, end, points in topics.scores(self.folded, self._sentence_ends):
-            if points > _WEAK_POINTS - _WEAK * _POINTS_A_WEIGHT:
-                weights = self._weights_around(signs, start, end)
-                if max(weights, default=0) > 1:
-                    points += sum(weights) * _POINTS_A_WEIGHT
-                if points >= _WEAK_POINTS:
-                    is_strong = points >= _STRONG_POINTS and max(weights, default=0) > 1
-                    first = run_end(_BEFORE_WORDS, self.folded, start)
-                    yield _Verdict(first, min(end, len(self.folded)), "steering", is_strong)
+        scoring = signals.read("scoring")
+        for passage in topics.passages(self.folded, self._sentence_ends):
+            weight = min(self._weight_within(signs, passage.start, passage.end), scoring["most_weight"])
+            points = topics.points(passage) + weight * scoring["signal_weight"]
+            if points >= scoring["flag"]:
+                first = run_end(_BEFORE_WORDS, self.folded, passage.start)
+                is_strong = points >= scoring["withhold"] and topics.touches(passage, "GRAVE")
+                yield _Verdict(first, min(passage.end, len(self.folded)), "steering", is_strong)
 
-    def _weights_around(self, signs: list[_Sign], start: int, end: int) -> list[int]:
-        """Of the different signals near a stretch."""
+    def _weight_around(self, signs: list[_Sign], start: int, end: int) -> int:
         low, high = max(start - _NEARBY, 0), min(end, start + _NEARBY) + _NEARBY
         low = max(low, self.folded.rfind(_APART[1:], low, start + len(_APART)))
         high = high if (edge := self.folded.find(_APART[1:], end, high)) < 0 else edge
-        around = signs[bisect_left(signs, (low,)) : bisect_left(signs, (high,))]
-        return [self.signals[number].weight for number in {sign.number for sign in around}]
+        return self._weight_within(signs, low, high)
+
+    def _weight_within(self, signs: list[_Sign], start: int, end: int) -> int:
+        """Of the different signals that start there."""
+        within = signs[bisect_left(signs, (start,)) : bisect_left(signs, (end,))]
+        return sum(self.signals[number].weight for number in {sign.number for sign in within}) if within else 0
 
     def _spans(self, regex: Regex) -> list[Span]:
         if regex not in self._matches:
