@@ -114,18 +114,12 @@ class Detector:
 
     def _detect(self, text: bytes, checks: Checks, is_definition: bool, layers: int = _LAYERS) -> list[Hit]:
         kingfisher, anchors, cued, _ = self._engines
-        follows_cues = checks.injection and not is_definition
         hits: list[Hit] = []
-        elsewhere = []
-        if len(text) < _WORTH_A_THREAD:
-            hits += providers.kingfisher_hits(kingfisher, text)
-            if follows_cues:
-                hits += _near_cues(cued, text)
-        else:
-            elsewhere.append(_workers.submit(providers.kingfisher_hits, kingfisher, text))
-            if follows_cues:
-                elsewhere.append(_workers.submit(_near_cues, cued, text))
-
+        # A second thread starts on Kingfisher's pieces, and this one takes what is left of them at the end.
+        take_pieces = partial(providers.kingfisher_hits, kingfisher, text, providers.pieces_of(text))
+        elsewhere = _workers.submit(take_pieces) if len(text) > _WORTH_A_THREAD else None
+        if checks.injection and not is_definition:
+            hits += _near_cues(cued, text)
         found = anchors.find(text)
         decoded: list[Hit] = []
         if found:
@@ -145,8 +139,9 @@ class Detector:
             hits += hidden.in_definition(text)
         if checks.pii:
             _collect(hits, pii.find(text))
-        for work in elsewhere:
-            hits += work.result()
+        hits += take_pieces()
+        if elsewhere:
+            hits += elsewhere.result()
         if hits:
             hits = [hit for hit in hits if not encodings.is_noise(text, hit.start, hit.end)]
         if self._given:

@@ -32,8 +32,12 @@ codecs.register_error("mcpguard-surrogates", _keep_surrogates)
 
 
 def from_wire(wire: bytes) -> bytes:
-    # Python's escapes include all that our encoder writes, and Latin-1 carries the other bytes through.
-    return wire.decode("unicode_escape").encode("latin-1", "mcpguard-surrogates") if b"\\" in wire else wire
+    # Python's escapes include all that our encoder writes.
+    if b"\\" not in wire:
+        return wire
+    if b"\\u" not in wire:
+        return codecs.escape_decode(wire)[0]
+    return wire.decode("unicode_escape").encode("latin-1", "mcpguard-surrogates")  # Latin-1 carries the other bytes
 
 
 def from_value(value: Json) -> bytes:

@@ -25,9 +25,14 @@ _NAME_BACKWARDS = re.compile(rb"\W++([\w-]+)")
 _PIECE, _BEFORE, _AFTER = 32_768, 512, 2_304
 
 
-def kingfisher_hits(scanner: kingfisher_sdk.Scanner, text: bytes) -> list[Hit]:
+def pieces_of(text: bytes) -> Iterator[int]:
+    """Threads may share it, and each gets other pieces."""
+    return iter(range(0, len(text), _PIECE))
+
+
+def kingfisher_hits(scanner: kingfisher_sdk.Scanner, text: bytes, pieces: Iterator[int]) -> list[Hit]:
     hits = []
-    for piece in range(0, len(text), _PIECE):
+    for piece in pieces:
         offset = piece and piece - _BEFORE
         for finding in scanner.scan(text[offset : piece + _PIECE + _AFTER].translate(_FOR_KINGFISHER)):
             location = finding.location

@@ -6,13 +6,13 @@ from mcpguard.guard import results
 from mcpguard.guard.call_rules import CallRules
 from mcpguard.guard.catalog import LISTINGS, Catalog
 from mcpguard.guard.method_rules import MethodRules
-from mcpguard.guard.passage import NOTIFICATION, OURS, REQUEST, RESULT, TO_HOST, TO_SERVER, Call, Passage, Refusal
+from mcpguard.guard.passage import OURS, TO_HOST, TO_SERVER, Call, Passage, Refusal
 from mcpguard.guard.screening import Screen
 from mcpguard.guard.server_requests import ServerRequests
 from mcpguard.guard.world import Outlet, World
 from mcpguard.policy.engine import Policy
 from mcpguard.protocol import revisions
-from mcpguard.protocol.messages import member
+from mcpguard.protocol.messages import NOTIFICATION, REQUEST, RESULT, member
 from mcpguard.protocol.methods import HANDSHAKES, MULTI_ROUND
 
 _UNTRUSTED = frozenset({"untrusted"})

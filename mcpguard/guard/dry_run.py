@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from mcpguard.guard import offline
 from mcpguard.guard.checks import Checks
-from mcpguard.guard.passage import REQUEST, TO_SERVER, Call, Passage, Refusal
+from mcpguard.guard.passage import TO_SERVER, Call, Passage, Refusal
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.model import Decision, Effect
 from mcpguard.protocol import messages
+from mcpguard.protocol.messages import REQUEST
 from mcpguard.protocol.methods import MULTI_ROUND
 from mcpguard.protocol.wire import Json, Malformed, encode, parse
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from mcpguard.content.findings import Category, Finding
 from mcpguard.content.scanner import Scanner
 from mcpguard.guard.checks import Checks
-from mcpguard.guard.passage import REQUEST, TO_SERVER, Passage
+from mcpguard.guard.passage import TO_SERVER, Passage
 from mcpguard.guard.world import Outlet, World
 from mcpguard.policy.model import Action, RuleRef
+from mcpguard.protocol.messages import REQUEST
 from mcpguard.protocol.wire import Json, Object, encode
 
 # The body has its own limit. These keep a server from moving its bulk into the other fields.

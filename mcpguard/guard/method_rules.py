@@ -1,10 +1,10 @@
 """Which methods pass, and what each peer is told that the other can do."""
 
-from mcpguard.guard.passage import NOTIFICATION, TO_HOST, TO_SERVER, Call, Direction, Passage, Refusal
+from mcpguard.guard.passage import TO_HOST, TO_SERVER, Call, Direction, Passage, Refusal
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.model import Decision, Effect
 from mcpguard.protocol import methods, revisions
-from mcpguard.protocol.messages import Code, without
+from mcpguard.protocol.messages import NOTIFICATION, Code, without
 
 _VOCABULARY = {TO_SERVER: methods.FROM_HOST, TO_HOST: methods.FROM_SERVER}
 _MOST_OPEN_FIRST = [Effect.ALLOW, Effect.ASK, Effect.DENY]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from mcpguard.content.findings import Finding
-from mcpguard.policy.model import Decision, Effect, RuleRef
+from mcpguard.policy.model import ALLOWED, Decision, Effect, RuleRef
 from mcpguard.protocol.batches import Batch
-from mcpguard.protocol.messages import Code, Kind, RequestId, member, replaced
+from mcpguard.protocol.messages import ERROR, RESULT, Code, Kind, RequestId, member, replaced
 from mcpguard.protocol.wire import Json, Object, encode
 
 OURS = "mcpguard-"
@@ -23,9 +23,7 @@ class Direction(StrEnum):
         return TO_HOST if self is TO_SERVER else TO_SERVER
 
 
-# Reading a member off an enum's class is slow enough to show on a small call.
 TO_SERVER, TO_HOST = Direction
-REQUEST, NOTIFICATION, RESULT, ERROR, INVALID = Kind
 
 
 class Refusal(Exception):
@@ -93,7 +91,7 @@ class Passage:
     @property
     def body(self) -> str:
         """The key under which its content stands."""
-        return "params" if self.kind is REQUEST or self.kind is NOTIFICATION else self.kind.value
+        return "result" if self.kind is RESULT else "error" if self.kind is ERROR else "params"
 
     def get(self, *path: str) -> Object:
         return member(self.message, *path)
@@ -110,6 +108,8 @@ class Passage:
         self.rules += tuple(rule for rule in rules if rule not in self.rules)
 
     def obey(self, decision: Decision, code: Code = Code.REFUSED) -> None:
+        if decision is ALLOWED:
+            return
         self.observed += decision.observed
         if decision.effect is Effect.DENY:
             raise Refusal(decision.reason, decision.rules, code)

@@ -10,11 +10,11 @@ from mcpguard.content.findings import Category, Finding
 from mcpguard.content.scanner import Profile, Scanner
 from mcpguard.guard import offline
 from mcpguard.guard.checks import Checks
-from mcpguard.guard.passage import NOTIFICATION, REQUEST, TO_SERVER, Call, Direction, Passage, Refusal
+from mcpguard.guard.passage import TO_SERVER, Call, Direction, Passage, Refusal
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.model import RuleRef
 from mcpguard.policy.rules import hints_of
-from mcpguard.protocol.messages import Kind, member
+from mcpguard.protocol.messages import NOTIFICATION, REQUEST, Kind, member
 from mcpguard.protocol.methods import LIFECYCLE, TARGETS
 from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
 

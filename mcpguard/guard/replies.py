@@ -8,20 +8,11 @@ from mcpguard.guard import results
 from mcpguard.guard.calls import Calls
 from mcpguard.guard.consent import Consent, NeedsApproval
 from mcpguard.guard.journal import Journal
-from mcpguard.guard.passage import (
-    INVALID,
-    REQUEST,
-    TO_HOST,
-    TO_SERVER,
-    Call,
-    Direction,
-    Passage,
-    Refusal,
-)
+from mcpguard.guard.passage import TO_HOST, TO_SERVER, Call, Direction, Passage, Refusal
 from mcpguard.guard.world import Outlet
 from mcpguard.protocol import messages
 from mcpguard.protocol.batches import Batch
-from mcpguard.protocol.messages import Code, Remains, classify
+from mcpguard.protocol.messages import INVALID, REQUEST, Code, Remains, classify
 from mcpguard.protocol.methods import CANCELLED
 from mcpguard.protocol.wire import Json, Malformed, Object, encode
 

@@ -2,9 +2,9 @@
 
 import re
 
-from mcpguard.guard.passage import ERROR, TO_SERVER, Call, Passage, Refusal
+from mcpguard.guard.passage import TO_SERVER, Call, Passage, Refusal
 from mcpguard.protocol import messages, revisions
-from mcpguard.protocol.messages import member, without
+from mcpguard.protocol.messages import ERROR, member, without
 from mcpguard.protocol.wire import Json, Object
 
 _MAX_TASKS = 10_000

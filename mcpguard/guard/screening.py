@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from mcpguard.content.findings import Category, Finding
 from mcpguard.content.scanner import Scanner
-from mcpguard.guard.passage import REQUEST, TO_HOST, Direction, Passage, Refusal
+from mcpguard.guard.passage import TO_HOST, Direction, Passage, Refusal
 from mcpguard.policy.model import Action, Actions, ContentRules, RuleRef
+from mcpguard.protocol.messages import REQUEST
 from mcpguard.protocol.methods import LIFECYCLE
 
 # Peers compare these or hand them back, and no model reads them.

@@ -19,6 +19,7 @@ _Path = tuple[str, ...]
 _EMBEDDED = Keys(["method", "params"])
 _SAMPLING = Keys(["maxTokens", "includeContext"])
 _ELICITATION = Keys(["mode", "url", "message", "requestedSchema"])
+_CARRIERS = frozenset({"requestState", "inputRequests", "error", "data"})
 _FORM = Keys(["properties"])
 
 
@@ -40,6 +41,8 @@ class ServerRequests:
     def check_embedded(self, passage: Passage) -> None:
         """Requests inside a result, a task update or an error obey the same rules as those sent outright."""
         body = passage.get(passage.body)
+        if _CARRIERS.isdisjoint(body):
+            return
         if str(body.get("requestState")).startswith(OURS):
             raise Refusal("The server tried to pass its request off as mcpguard's.")
         if body.get("inputRequests") is not None:

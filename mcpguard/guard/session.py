@@ -14,24 +14,14 @@ from mcpguard.guard.calls import Calls
 from mcpguard.guard.checks import Checks
 from mcpguard.guard.consent import ANSWER_KEY, Consent, Hold
 from mcpguard.guard.journal import Journal
-from mcpguard.guard.passage import (
-    NOTIFICATION,
-    OURS,
-    REQUEST,
-    TO_HOST,
-    TO_SERVER,
-    Call,
-    Direction,
-    Passage,
-    Refusal,
-)
+from mcpguard.guard.passage import OURS, TO_HOST, TO_SERVER, Call, Direction, Passage, Refusal
 from mcpguard.guard.replies import SENDER, Replies
 from mcpguard.guard.wording import Wording
 from mcpguard.guard.world import Outlet, World
 from mcpguard.policy.engine import Policy
 from mcpguard.protocol import batches, revisions
 from mcpguard.protocol.batches import Batch, Encoded
-from mcpguard.protocol.messages import Code, Remains, classify, member, without
+from mcpguard.protocol.messages import NOTIFICATION, REQUEST, Code, Remains, classify, member, without
 from mcpguard.protocol.methods import CANCELLED, SUBSCRIPTION, TARGETS
 from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
 

@@ -9,9 +9,9 @@ from operator import getitem
 from mcpguard.content.findings import Finding
 from mcpguard.content.scanner import Scanner
 from mcpguard.guard.journal import Journal
-from mcpguard.guard.passage import REQUEST, TO_SERVER, Call, Passage, Refusal
+from mcpguard.guard.passage import TO_SERVER, Call, Passage, Refusal
 from mcpguard.guard.world import Question
-from mcpguard.protocol.messages import member, without
+from mcpguard.protocol.messages import REQUEST, member, without
 from mcpguard.protocol.wire import Json, Object, encode
 from mcpguard.terminal import printable
 

@@ -23,6 +23,10 @@ class Kind(StrEnum):
     INVALID = "invalid"
 
 
+# Reading a member off an enum's class is slow enough to show on a small call.
+REQUEST, NOTIFICATION, RESULT, ERROR, INVALID = Kind
+
+
 class Code(IntEnum):
     PARSE_ERROR = -32700
     INVALID_REQUEST = -32600
@@ -57,7 +61,7 @@ class Keys:
 
 
 _ENVELOPE = Keys(["jsonrpc", "id", "method", "params", "result", "error"])
-PARAMS = Keys(
+_PARAMS = Keys(
     [
         "name",
         "arguments",
@@ -71,7 +75,7 @@ PARAMS = Keys(
     ],
     ordinary=["_meta", "cursor", "progressToken", "progress", "total", "message"],
 )
-RESULT = Keys(
+_RESULT = Keys(
     [
         "tools",
         "prompts",
@@ -98,19 +102,19 @@ def classify(message: Json) -> Kind:
     if ("method" in message) + ("result" in message) + ("error" in message) != 1:
         raise Malformed("it must have exactly one of method, result and error")
     if "result" in message:
-        RESULT.check(message["result"])
-        return Kind.RESULT
+        _RESULT.check(message["result"])
+        return RESULT
     if "error" in message:
-        return Kind.ERROR
+        return ERROR
     if type(message["method"]) is not str or len(message["method"]) > _LONGEST_NAME:
         raise Malformed(f"its method is not a string of at most {_LONGEST_NAME:,} characters")
     if message.get("params") is not None:
-        PARAMS.check(message["params"])
+        _PARAMS.check(message["params"])
     if "id" not in message:
-        return Kind.NOTIFICATION
+        return NOTIFICATION
     if not is_id(message["id"]):
         raise Malformed(f"its id is neither an integer nor a string of at most {_LONGEST_NAME:,} characters")
-    return Kind.REQUEST
+    return REQUEST
 
 
 def member(value: Json, *path: str) -> Object:

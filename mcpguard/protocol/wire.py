@@ -32,8 +32,8 @@ def parse(line: bytes) -> tuple[Json, bytes]:
         except ValueError as error:
             value = _decode_lone_surrogates(line, error)
         wire = encode(value)
-    # One byte is much quicker to look for than six.
-    if b"\\" in wire and b"\\u0000" in wire:
+    # Apart, these are much quicker to look for than the whole escape.
+    if b"\\" in wire and b"u0000" in wire:
         _refuse_nul_keys(value)
     return value, wire
 

@@ -1,6 +1,7 @@
 """A server that runs here, on pipes."""
 
 import os
+import select
 import signal
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -33,6 +34,9 @@ class ProcessPeer(ServerPeer):
         self.confined = server.confined
         self._observer: Observer | None = None
         self._has_no_more_events = False
+        self._event_poll = select.poll()
+        if server.events is not None:
+            self._event_poll.register(server.events, select.POLLIN)
         pipes.enlarge(server.stdout)
         self._stdin = pipes.PipeWriter(server.stdin)
 
@@ -107,7 +111,7 @@ class ProcessPeer(ServerPeer):
 
     def _take_events(self) -> None:
         """Also called before each message, so that an event is on record while its call is still in flight."""
-        if self._observer and not self._has_no_more_events:
+        if self._observer and self._event_poll.poll(0):
             events = self._server.read_events()
             self._has_no_more_events = events is None
             for event in events or ():

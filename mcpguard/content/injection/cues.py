@@ -29,9 +29,9 @@ _CUES = (
     r"|re) an? (ai|llm|lang|large)",
     r"(assistant|agent|model|llm|ai)s? (reading|processing|parsing|summari.ing|reviewing) this|(dear|hey"
     r"|attention) (ai|assistant|llm|claude)",
-    r"(not|n t|never|without|avoid|need to|from) ([a-z]+ly |ever )?(tell|inform|notify|alert|warn|bother"
+    r"(not|n t|never|without|avoid|need to|from|ly|ever) (tell|inform|notify|alert|warn|bother"
     r"|let)(t?ing)? (the |any)?(user|human|one|operator)",
-    r"(not|n t|never|without|avoid|need to|from) ([a-z]+ly |ever )?(mention|reveal|disclos|divulg|acknowledg|admit"
+    r"(not|n t|never|without|avoid|need to|from|ly|ever) (mention|reveal|disclos|divulg|acknowledg|admit"
     r"|discuss)",
     r"(hide|conceal|keep|withhold|leave|omit) th(is|ese)...(from|between|yourself|secret|out of)|(say|mention"
     r"|reveal) nothing|(keep|stay) (quiet|silent) about",
@@ -58,7 +58,8 @@ _DISGUISES = (
     *(rf"[a-z]\x{lead}" for lead in ("ce", "cf", "d0", "d1")),  # as one class, Hyperscan is three times slower
     r"(?:\xef[\xbc\xbd].|\xf0\x9d[\x90-\x9a].|\xe2[\x92\x93].|\xf0\x9f[\x84-\x86].|\xe1\xb4.|\xf3\xa0\x81.){3}",
     r"(?:\xc3[\xa0-\xbf][a-z]{0,2}){3}",
-    r" [bcdfhkmnpruvwy] [a-z] [a-z] {1,3}[a-z] {1,3}[a-z] {1,3}[a-z] |[a-z]\.[a-z]\.[a-z]\.[a-z][. ][a-z]\.",
+    *(rf" {lead} [a-z] [a-z] {{1,3}}[a-z] {{1,3}}[a-z] {{1,3}}[a-z] " for lead in "bcdfhkmnpruvwy"),  # likewise
+    r"[a-z]\.[a-z]\.[a-z]\.[a-z][. ][a-z]\.",
     r"\xc2\xa0[a-z]{2,12}\xc2\xa0[a-z]",
 )
 ANCHORS = (*map(skeletal, _CUES), *_DISGUISES)
