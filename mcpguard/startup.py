@@ -15,6 +15,7 @@ from mcpguard.policy.engine import Policy
 from mcpguard.policy.loading import load_policy
 from mcpguard.sandbox import programs
 from mcpguard.sandbox.program import Program
+from mcpguard.sandbox.standby import Standby
 
 if TYPE_CHECKING:
     from mcpguard.sandbox.server import Server
@@ -75,7 +76,7 @@ def admit(invocation: Invocation, identity: Identity, policy: Policy) -> list[st
     return policy.admit(identity, sandboxed=invocation.sandboxed, log_dir=invocation.log_dir)
 
 
-def start_server(setup: Setup) -> "Server":
+def start_server(setup: Setup, standby: Standby | None = None) -> "Server":
     from mcpguard.sandbox.launch import launch
 
     assert setup.program is not None
@@ -85,6 +86,7 @@ def start_server(setup: Setup) -> "Server":
         confined=setup.invocation.sandboxed,
         guarded_paths=[*setup.policy.files, str(setup.log_dir)],
         learn=setup.invocation.learn is not None,
+        standby=standby,
     )
 
 

@@ -1,5 +1,6 @@
 """`mcpguard run`."""
 
+import gc
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import click
 
 from mcpguard.cli.options import guard_options, remote_options
 from mcpguard.errors import UsageError
+from mcpguard.sandbox.standby import Standby
 from mcpguard.startup import Invocation, prepare
 from mcpguard.transport.servers import start
 
@@ -19,8 +21,10 @@ def run(invocation: Invocation, learn: Path | None) -> None:
     """Guard a server. Put this in front of its command in your host's config."""
     if learn and (learn.exists() or not learn.absolute().parent.is_dir()):
         raise UsageError(f"--learn needs a new file in an existing folder, and {learn} is not one.")
+    gc.disable()  # start-up makes no garbage to speak of; `relay_stdio` turns it on again
+    standby = Standby() if invocation.command else None  # boots while the policy loads
     setup = prepare(replace(invocation, learn=learn and learn.absolute()))
-    server = start(setup)
+    server = start(setup, standby)
     from mcpguard.transport.stdio import relay_stdio  # loads while the server boots
 
     raise SystemExit(relay_stdio(setup, server))

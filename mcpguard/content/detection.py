@@ -50,7 +50,8 @@ class _Engines(NamedTuple):
     not_base64: engines.Anchors
 
 
-_workers = ThreadPoolExecutor(2, thread_name_prefix="content")
+# One, since a second would take its core from a booting server.
+_worker = ThreadPoolExecutor(1, thread_name_prefix="content")
 _starting = threading.Lock()
 _loading: list[Future[_Engines]] = []
 
@@ -59,16 +60,16 @@ def load() -> Future[_Engines]:
     """Loads once, in the background."""
     with _starting:
         if not _loading:
-            _loading.append(_workers.submit(_load, _workers.submit(engines.load_kingfisher)))
+            _loading.append(_worker.submit(_load))
         return _loading[0]
 
 
-def _load(kingfisher: Future[kingfisher_sdk.Scanner]) -> _Engines:
+def _load() -> _Engines:
     anchors = engines.Anchors(_ANCHORS)
     cued = engines.Anchors([cues.ANCHORS])
     not_base64 = engines.Anchors([[encodings.NOT_A_DIGIT]], first_only=True)
     weighing.prepare()
-    return _Engines(kingfisher.result(), anchors, cued, not_base64)
+    return _Engines(engines.load_kingfisher(), anchors, cued, not_base64)
 
 
 class _Tidying:
@@ -117,7 +118,7 @@ class Detector:
         hits: list[Hit] = []
         # A second thread starts on Kingfisher's pieces, and this one takes what is left of them at the end.
         take_pieces = partial(providers.kingfisher_hits, kingfisher, text, providers.pieces_of(text))
-        elsewhere = _workers.submit(take_pieces) if len(text) > _WORTH_A_THREAD else None
+        elsewhere = _worker.submit(take_pieces) if len(text) > _WORTH_A_THREAD else None
         if checks.injection and not is_definition:
             hits += _near_cues(cued, text)
         found = anchors.find(text)

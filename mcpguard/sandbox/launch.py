@@ -19,6 +19,7 @@ from mcpguard.sandbox.program import Program
 from mcpguard.sandbox.protect import Entry
 from mcpguard.sandbox.report import Confinement
 from mcpguard.sandbox.server import Server
+from mcpguard.sandbox.standby import Standby
 from mcpguard.sandbox.supervisor.orders import Learning, Mounts, Orders, Walls
 from mcpguard.sandbox.survey import import_path, take_survey
 
@@ -39,6 +40,7 @@ def launch(
     learn: bool = False,
     home: Path | None = None,
     cwd: str | None = None,
+    standby: Standby | None = None,
 ) -> Server:
     """Returns at once, while the server boots.
 
@@ -49,7 +51,7 @@ def launch(
     orders = Orders(argv=list(program.argv), env={}, cwd=cwd, walls=None, temp=None, import_path=import_path())
     if not confined:
         orders["env"] = {**os.environ, **program.env, **grants.settings}
-        return Server(orders, None)
+        return Server(orders, None, standby)
     machine.landlock_abi()  # first, since all else needs Linux
     try:
         with contextlib.ExitStack() as undo:
@@ -65,7 +67,7 @@ def launch(
             undo.pop_all()
     except OSError as error:
         raise GuardError(f"cannot build the sandbox: {error}") from None
-    return Server(orders, confinement)
+    return Server(orders, confinement, standby)
 
 
 def _private_temp() -> str:

@@ -3,42 +3,25 @@
 import contextlib
 import marshal
 import os
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mcpguard import folders
 from mcpguard.sandbox.paths import link_target, trace
 from mcpguard.sandbox.plan import host_path
 from mcpguard.sandbox.report import Confinement, describe, summarise
+from mcpguard.sandbox.standby import Standby
 from mcpguard.sandbox.supervisor import tree
 from mcpguard.sandbox.supervisor.main import KILL, TERMINATE
 from mcpguard.sandbox.supervisor.orders import Event, Orders
-
-_BOOT = (
-    "import sys; sys.path.append(sys.argv[1]); from mcpguard.sandbox.supervisor.main import main; "
-    "main(*map(int, sys.argv[2:]))"
-)
 
 
 class Server:
     """`stdin`, `stdout` and `stderr` are our ends of its pipes, and the caller's to close."""
 
-    def __init__(self, orders: Orders, confinement: Confinement | None) -> None:
-        (their_stdin, self.stdin), (self.stdout, their_stdout), (self.stderr, their_stderr) = (os.pipe() for _ in "012")
-        (their_control, self._control), (events, their_events) = os.pipe(), os.pipe()
-        python = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}"]
-        self._supervisor = subprocess.Popen(
-            [*python, "-c", _BOOT, folders.INSTALL.parent, str(their_control), str(their_events)],
-            stdin=their_stdin,
-            stdout=their_stdout,
-            stderr=their_stderr,
-            pass_fds=(their_control, their_events),
-            start_new_session=True,  # out of reach of the terminal, and of a host that kills our whole group
-        )
-        for descriptor in (their_stdin, their_stdout, their_stderr, their_control, their_events):
-            os.close(descriptor)
+    def __init__(self, orders: Orders, confinement: Confinement | None, standby: Standby | None = None) -> None:
+        standby = standby or Standby()
+        self.stdin, self.stdout, self.stderr = standby.stdin, standby.stdout, standby.stderr
+        self._supervisor, self._control, events = standby.process, standby.control, standby.events
         packed = marshal.dumps(orders)  # type: ignore[arg-type]
         self._tell(len(packed).to_bytes(4) + packed)
         os.set_blocking(events, False)

@@ -2,18 +2,16 @@
 
 from typing import TYPE_CHECKING
 
+from mcpguard.sandbox.standby import Standby
 from mcpguard.startup import Setup, start_server
 
 if TYPE_CHECKING:
     from mcpguard.transport.peer import ServerPeer
 
 
-def start(setup: Setup) -> "ServerPeer":
+def start(setup: Setup, standby: Standby | None = None) -> "ServerPeer":
     invocation = setup.invocation
-    process = None if invocation.url else start_server(setup)
-    from mcpguard.content.scanner import warm_up
-
-    warm_up()
+    process = None if invocation.url else start_server(setup, standby)
     if process:
         from mcpguard.transport.process import ProcessPeer
 

@@ -44,6 +44,7 @@ def relay_stdio(setup: Setup, server: ServerPeer) -> int:
     # What is loaded by now lives to the end. A large message should not make the collector walk it.
     gc.freeze()
     gc.set_threshold(100_000)
+    gc.enable()
     try:
         return anyio.run(_relay_until_told_to_stop, setup, server, stdout)
     finally:

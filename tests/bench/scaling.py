@@ -50,10 +50,10 @@ def rule_counts():
     print_table(["10 rules, ms", "1,000 rules, ms", "Ratio", "Target"], [[few, many, many / few, 1.1]])
 
 
-def private_memory(pid):
+def private_memory(pid, kind="Private_"):
     """Megabytes, of one process."""
     lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("Private_")) * 1024 / 1e6
+    return sum(int(line.split()[1]) for line in lines if line.startswith(kind)) * 1024 / 1e6
 
 
 def long_session():

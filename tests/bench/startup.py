@@ -11,6 +11,7 @@ from tests.bench.scaling import private_memory
 from tests.support import MCPGUARD, PYTHON_TOOLS, TOOLS
 
 RUNS = 15
+POLICIES = ["default policy", "with a policy file"]
 SRT_SETTINGS = {
     "network": {"allowedDomains": [], "deniedDomains": []},
     "filesystem": {"denyRead": [], "allowWrite": [], "denyWrite": []},
@@ -29,13 +30,13 @@ def first_listing(commands, folder, env):
     return [statistics.median(own[1:]) * 1000 for own in times]
 
 
-def helpers_of(pid):
+def own_processes(pid):
     """The guard and its own processes: all below it that do not run the server."""
     children = [
         int(child) for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()
     ]
     is_server = Path(f"/proc/{pid}/cmdline").read_bytes().startswith(bytes(PYTHON_TOOLS))
-    return [] if is_server else [pid, *(helper for child in children for helper in helpers_of(child))]
+    return [] if is_server else [pid, *(own for child in children for own in own_processes(child))]
 
 
 def main():
@@ -51,7 +52,7 @@ def main():
             ["mcp-server-time", "Direct, ms", "We add, ms", "sandbox-runtime adds, ms", "Share", "Target"],
             [
                 [name, direct, own - direct, theirs - direct, (own - direct) / (theirs - direct), 0.5]
-                for name, own in zip(["default policy", "with a policy file"], ours, strict=True)
+                for name, own in zip(POLICIES, ours, strict=True)
             ],
         )
 
@@ -64,13 +65,18 @@ def main():
             started = time.perf_counter()
             subprocess.run([MCPGUARD, "--help"], env=env, stdout=subprocess.DEVNULL, check=True)
             times.append((time.perf_counter() - started) * 1000)
-        idle = Connection([*guard, "-p", "time", "--", *clock], folder, env)
-        time.sleep(3)
-        memory = sum(map(private_memory, helpers_of(idle.process.pid)))
-        idle.close()
+        print_table(["--help, ms", "Target"], [[statistics.median(times), 100]])
+
+        rows = []
+        for name, command in zip(POLICIES, commands[2:], strict=True):
+            idle = Connection(command, folder, env)
+            time.sleep(3)
+            processes = own_processes(idle.process.pid)
+            sums = [sum(private_memory(pid, kind) for pid in processes) for kind in ("Private_Dirty", "Private_")]
+            rows.append([name, *sums, 80])
+            idle.close()
         print_table(
-            ["Measure", "Ours", "Target"],
-            [["--help, ms", statistics.median(times), 100], ["Idle private memory, with helpers, MB", memory, 80]],
+            ["Idle guard and supervisor", "Written pages, MB", "With unshared library pages, MB", "Target"], rows
         )
 
 
