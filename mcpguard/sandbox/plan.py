@@ -1,7 +1,7 @@
 """Decides what the server sees of the file system. Pure: `survey` has looked at the disk already."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
@@ -164,7 +164,9 @@ def _renamable(view: _View, entry: Entry) -> Iterable[tuple[str, str]]:
                 yield root, path
 
 
-def host_path(mounts: Iterable[Mount], path: str) -> str | None:
+def host_path(mounts: Sequence[Mount], path: str) -> str | None:
     """Where the server's `path` is on the host, if it is anywhere."""
-    holders = [mount for mount in mounts if mount.kind != "link" and is_under(path, [mount.path])]
-    return holders[-1].source + path[len(holders[-1].path) :] if holders and holders[-1].source else None
+    for mount in reversed(mounts):  # `startswith` first, since this runs for each step of every path that a rule checks
+        if path.startswith(mount.path) and mount.kind != "link" and is_under(path, [mount.path]):
+            return mount.source + path[len(mount.path) :] if mount.source else None
+    return None

@@ -1,9 +1,8 @@
 """`make bench`, or `make bench ONLY="latency startup"`."""
 
-import runpy
+import subprocess
 import sys
 
-for name in sys.argv[1:] or ["latency", "startup", "download", "http", "scaling", "logs"]:
+for name in sys.argv[1:] or ["latency", "startup", "download", "http", "scaling", "logs", "recall"]:
     print(f"## {name}\n", flush=True)
-    sys.argv = [name]
-    runpy.run_module(f"tests.bench.{name}", run_name="__main__")
+    subprocess.run([sys.executable, "-m", f"tests.bench.{name}"], check=True)

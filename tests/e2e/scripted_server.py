@@ -26,7 +26,7 @@ def act(id, name, arguments, line):
     match name:
         case "mirror":  # the request's very bytes, inside the answer
             write(b'{"jsonrpc":"2.0","id":%b,"result":{"got":%b}}\r\n' % (json.dumps(id).encode(), line.strip()))
-            return None
+            return
         case "big":
             say(id, "word " * (arguments["size"] // 5))
             return
@@ -41,7 +41,7 @@ def act(id, name, arguments, line):
         case "crash":
             os._exit(arguments["status"])
         case "hang":
-            return None
+            return
         case "stop_reading":
             time.sleep(600)
         case "endless_line":

@@ -1,4 +1,0 @@
-.PHONY: bench-logs
-
-bench-logs: .venv/ready
-	$(BIN)/python -m tests.bench.logs
