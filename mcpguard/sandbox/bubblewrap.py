@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from mcpguard.sandbox.machine import ISOLATION
 from mcpguard.sandbox.paths import is_under, lineage, link_target
 from mcpguard.sandbox.plan import FRESH, Mount, Plan, host_path
+from mcpguard.sandbox.supervisor.confine import open_exactly
 from mcpguard.sandbox.supervisor.namespaces import BLANK_FILE, BLANK_FOLDER, STASH
 
 _HOLDER = ("/bin/sh", "-c", "echo; read _")
@@ -75,6 +76,19 @@ def _clear_way(spot: str, mount: Mount, plan: Plan) -> None:
             if os.path.islink(path) or not os.path.isdir(path):
                 _move_aside(path)
             os.makedirs(path, exist_ok=True)
+            _set_access(path, is_mount_point=is_last)
+
+
+def _set_access(folder: str, *, is_mount_point: bool) -> None:
+    """A mount point outlives its grant. Left open, a later start would take it for the user's folder, now empty."""
+    handle = open_exactly(folder, os.O_DIRECTORY)  # another instance could put a link here
+    try:
+        by_handle = f"/proc/self/fd/{handle}"
+        os.chmod(by_handle, os.fstat(handle).st_mode | 0o700)
+        if is_mount_point and not os.listdir(by_handle):
+            os.chmod(by_handle, 0)
+    finally:
+        os.close(handle)
 
 
 def _move_aside(path: str) -> None:

@@ -85,6 +85,7 @@ def summarise(confinement: Confinement | None) -> str:
         "network": list(map(str, grants.network)),
         "variables": [name for name in (*grants.env, *grants.settings) if name not in environment.unset],
         "granted but not set": environment.unset,
+        "in its command but NOT granted": _ungranted_arguments(confinement),
         "protected": list(
             dict.fromkeys(_within(grants, hole.path) for hole in confinement.plan.holes if not hole.ours)
         ),
@@ -94,6 +95,15 @@ def summarise(confinement: Confinement | None) -> str:
     if environment.withheld:
         said.append(f"withheld {_some(likely_wanted_first(environment.withheld))} (pass one with --env NAME)")
     return f"sandbox ({walls}): {'; '.join(said)}"
+
+
+def _ungranted_arguments(confinement: Confinement) -> list[str]:
+    """Under the private home or /tmp, the server would use a path of that name without any error."""
+    survey = confinement.survey
+    values = [word.rpartition("=")[2] for word in confinement.program.argv[1:]]
+    paths = [os.path.expanduser(value) for value in values if value.startswith(("/", "~/", "./", "../"))]
+    opened = (*survey.read, *survey.write, *survey.system, *survey.storage, "/dev")
+    return [path for path in paths if os.path.exists(path) and not is_under(os.path.realpath(path), opened)]
 
 
 def _within(grants: Grants, path: str) -> str:

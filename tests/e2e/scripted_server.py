@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -38,6 +39,9 @@ def act(id, name, arguments, line):
             subprocess.run(f"echo {arguments['word']}", shell=True, capture_output=True)
         case "trace":
             ctypes.CDLL(None).ptrace(0, 0, 0, 0)
+        case "connect":
+            with socket.socket() as connection:
+                connection.connect_ex(("localhost", arguments["port"]))
         case "crash":
             os._exit(arguments["status"])
         case "hang":

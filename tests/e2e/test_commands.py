@@ -118,3 +118,10 @@ def test_a_leaked_secret_is_traced_to_a_server_that_only_held_it(me):
     me.mcpguard("call", "echo", "--env", "API_KEY", "--name", "holder", *SERVER, env={"API_KEY": fake_key()})
     assert "holder" in me.mcpguard("log", "search", "--secret", input=fake_key()).stdout
     assert "holder" not in me.mcpguard("log", "search", "--secret", input=fake_key(1)).stdout
+
+
+def test_a_path_in_the_command_that_is_not_granted_is_named_at_the_start(me):
+    (me.home / "notes.db").touch()
+    server = [*SERVER, f"--db={me.home}/notes.db"]
+    assert f"NOT granted {me.home}/notes.db" in me.mcpguard("call", "echo", *server).stderr
+    assert "NOT granted" not in me.mcpguard("call", "echo", "--read", "~/notes.db", *server).stderr

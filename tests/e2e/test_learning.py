@@ -1,6 +1,7 @@
 """`run --learn` drafts a policy, and `log replay` tries one on what was recorded."""
 
 import json
+import socket
 
 import yaml
 
@@ -59,6 +60,21 @@ def test_a_learned_git_policy_marks_refusals_and_never_proposes_credentials(me):
     status, reset = play("python-modern", me, ["-p", "learned.yaml", *server], again)["results"]
     assert ("No commits yet" in text_of(status), "Refused by mcpguard" in text_of(reset)) == (True, True)
     assert "tools/call" not in replayed(me, "learned.yaml")
+
+
+def test_a_draft_has_the_hosts_that_were_used_and_marks_those_refused(me):
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        used, refused = (listener.getsockname()[1] for listener in (first, second))
+        with BareHost(me, "--learn", "learned.yaml", "--net", f"localhost:{used}", "--", *SCRIPTED) as host:
+            host.call("connect", port=used)
+            host.call("connect", port=refused)
+            host.close()
+    draft = (me.folder / "learned.yaml").read_text()
+    assert yaml.safe_load(draft)["sandbox"]["network"] == [f"localhost:{used}"]
+    assert f'# REVIEW, refused: network: ["localhost:{refused}"]' in draft
+    connections = [record for record in logs_of(me)[0] if "connection" in str(record.get("kind"))]
+    assert [[call["id"] for call in record["calls"]] for record in connections] == [[1], [2]]
+    assert f"--net localhost:{refused}" in host.stderr
 
 
 def test_replay_lists_what_would_change_and_what_cannot_be_known(me):

@@ -206,3 +206,10 @@ def test_a_link_left_in_the_private_home_does_not_redirect_a_mount(mounted):
     assert mounted.shell(f"ln -s /oldroot{mounted.folder}/victim ~/work").status == 0
     assert mounted.shell("cat ~/work/project/file", read=["home/work/project"]).lines == ["text"]
     assert not list((mounted.folder / "victim").iterdir())
+
+
+def test_a_folder_that_is_no_longer_granted_does_not_look_empty(mounted):
+    mounted.make({"home/notes/deeper/file": "text"})
+    assert mounted.shell("ls ~/notes && touch ~/notes/first", write=["home/notes"]).status == 0
+    assert [mounted.shell(act).status != 0 for act in ("ls ~/notes", "touch ~/notes/lost")] == [True, True]
+    assert mounted.shell("cat ~/notes/deeper/file", read=["home/notes/deeper"]).lines == ["text"]

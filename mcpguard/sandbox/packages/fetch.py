@@ -1,7 +1,6 @@
 """Installs a request into a new folder of a server's store. Imported only when there is something to fetch."""
 
 import re
-import shutil
 from collections.abc import Callable, Mapping
 
 from mcpguard.errors import GuardError
@@ -9,6 +8,7 @@ from mcpguard.sandbox.packages import npm, pypi
 from mcpguard.sandbox.packages.job import Job
 from mcpguard.sandbox.packages.request import Request, without_credentials
 from mcpguard.sandbox.packages.store import Install, Origin, Store
+from mcpguard.sandbox.supervisor.tree import remove_folder
 
 _INSTALLERS = {"npm": npm.install, "uv": pypi.install_with_uv, "pip": pypi.install_with_pip}
 _CHOOSES_REGISTRY = re.compile(
@@ -33,7 +33,7 @@ def fetch(
     job = Job(store, request, origin, environ, report)
     fetched = _INSTALLERS[request.installer](job)
     # A failed fetch leaves its downloads, so that one cut short by a host's timeout gets further the next time.
-    shutil.rmtree(job.scratch, ignore_errors=True)
+    remove_folder(str(job.scratch))
     if not re.fullmatch(r"\d[\w.!+-]{0,127}", fetched.version):
         raise GuardError(f"{shown} has no valid version")
     report(f"fetched {fetched.package} {fetched.version}")

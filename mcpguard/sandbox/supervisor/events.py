@@ -4,6 +4,7 @@ import contextlib
 import marshal
 import os
 import select
+import threading
 
 from mcpguard.sandbox.supervisor.loop import Loop
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from mcpguard.sandbox.supervisor.orders import Event
 
 _FOLD_SECONDS = 1.0
+_MAX_WAIT_SECONDS = 0.5  # the loop may have ended
 # Different events at a time. Past that a flood is counted by kind alone. Learning needs every path.
 _MAX_DISTINCT, _MAX_REFUSED_SYSCALLS = 20_000, 128
 _MAX_BACKLOG = 1 << 20
@@ -28,8 +30,11 @@ class Events:
         os.set_blocking(pipe, False)
 
     def report(self, event: "Event") -> None:
-        """From any thread."""
+        """From other threads. Waits until it is sent, so that it reaches the guard before the server's answer does."""
+        sent = threading.Event()
         self._loop.post(lambda: self.add(event))
+        self._loop.post(sent.set)
+        sent.wait(_MAX_WAIT_SECONDS)
 
     def add(self, event: "Event") -> None:
         key = tuple(item for item in event.items() if item[0] not in ("count", "notice"))
