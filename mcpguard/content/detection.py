@@ -140,9 +140,8 @@ class Detector:
             hits += hidden.in_definition(text)
         if checks.pii:
             _collect(hits, pii.find(text))
-        hits += take_pieces()
-        if elsewhere:
-            hits += elsewhere.result()
+        # Of two hits on one key the first names it, and Kingfisher's names are the finer.
+        hits = take_pieces() + (elsewhere.result() if elsewhere else []) + hits
         if hits:
             hits = [hit for hit in hits if not encodings.is_noise(text, hit.start, hit.end)]
         if self._given:
