@@ -84,6 +84,7 @@ class Checks:
         if passage.findings:
             screen.apply(passage, passage.findings)
         if call and passage.kind is REQUEST:
+            call.notices = passage.notices
             self._calls.judge(passage, call, self.policy)
             self._methods.hide_client_capabilities(passage)
             if "inputResponses" in call.params:
@@ -101,6 +102,8 @@ class Checks:
         elif passage.findings:
             screen.apply(passage, passage.findings)
         self._server_requests.check_embedded(passage)
+        if call and call.notices:
+            passage.notices += call.notices
         if passage.notices:
             self._explain_changes(passage)
 

@@ -191,3 +191,10 @@ def test_a_pattern_reaches_data_under_the_protocols_words(converse, data):
         {"method": "notifications/message", "params": {"data": data}}
     )
     assert "EMP-1" not in json.dumps(arrived)
+
+
+@pytest.mark.parametrize(("action", "notice"), [("warn", "Your request contained"), ("redact", "your request were")])
+def test_the_model_hears_what_an_input_rule_did(converse, action, notice):
+    talk = converse((STAFF % action).replace("output", "input"))
+    assert notice in words_of(talk.run_tool("a", arguments={"who": "EMP-123456"}))
+    assert words_of(talk.run_tool("a")) == "ok"
