@@ -15,6 +15,7 @@ TOOLS = ROOT / ".tools"
 PYTHON_TOOLS = TOOLS / "python" / "bin"
 NODE_TOOLS = TOOLS / "node" / "node_modules" / ".bin"
 NOBODY = 65534
+RUNS = {"mcp-server-git": "git", "npx": "npm"}
 
 
 def require(present, what):
@@ -27,6 +28,8 @@ def program(name):
     """The path of a program from `make tools` or from PATH."""
     found = shutil.which(name, path=os.pathsep.join([str(PYTHON_TOOLS), str(NODE_TOOLS), os.environ["PATH"]]))
     require(found, name)
+    if name in RUNS:
+        program(RUNS[name])
     return found
 
 

@@ -155,7 +155,7 @@ def test_playwright(account, site):
 def test_git(account):
     repository = write(account.home / "repository/README").parent
     for command in (["init"], ["config", "user.name", "Tester"], ["config", "user.email", "tester@example.com"]):
-        account.run("git", "-C", repository, *command, check=True)
+        account.run(program("git"), "-C", repository, *command, check=True)
     line = ["uvx", "mcp-server-git@2026.10.19", "--repository", repository]
     # Without mounts, the hooks of a writable repository cannot be protected.
     policy = write(account.folder / "git.yaml", "version: 1\nsandbox: {protect: false}\n")
