@@ -41,10 +41,11 @@ _NAME_END = re.compile(rb"[\w.-]{0,40}")
 _NAME_START = re.compile(rb"[\w.-]{0,64}")  # this and the next two are matched backwards
 _WORD_BEFORE = re.compile(rb" [A-Za-z]{2,12}\b")
 _LINE_START = re.compile(rb"[ \t]*+(?:(?:tropxe|tes|VNE|GRA|[-#+>]|\d++[:|-]?)[ \t]*+)?(?:[\n\r\"]|n\\|$)")
+_IMAGE = re.compile(rb"/[\w./:-]++[\"']? (?::egami|MORF)")  # backwards too
 _LEAD = re.compile(rf"(?i)(?:[bru@]?({_QUOTE}))?{_SCHEME}".encode())
 _IS_LISTED, _IS_SPOKEN = re.compile(_LISTED.encode() + b"$"), re.compile(_SPOKEN.encode() + b"$")
 
-_QUOTED = {quote: re.compile(rb"(?:[^%b\\\n]+|\\[^\n])*" % quote) for quote in (b'"', b"'", b"`")}
+_QUOTED = {quote: re.compile(rb"(?:[^%b\\\n]+|\\[^\n])*" % quote) for quote in (b'"', b"'", b"`", b"}")}
 _NESTED = re.compile(rb"[^\"'\\\n]*")
 _PLAIN = r"""[^\s"'`\\<\x00-\x1f;&%s]+"""
 _NO_NEW_FIELD = r"(?!amp;|&|[A-Za-z_][\w .\[\]-]{0,40}=)"
@@ -84,9 +85,10 @@ def _assigned(text: bytes, keyword: int, position: int) -> Hit | None:
 
     if is_listed := _IS_LISTED.match(between):
         position -= len(between) - len(between[:-1].rstrip(b"\\"))
-    lead = _LEAD.match(text, position)
+    is_default = backwards.startswith(b"{$", reach) and text.startswith(b":-", name_end)  # ${NAME:-value}
+    lead = _LEAD.match(text, name_end + 2 if is_default else position)
     assert lead
-    quote, start = lead[1], lead.end()
+    quote, start = lead[1] or (b"}" if is_default else None), lead.end()
     is_setting = (
         bool(_LINE_START.match(backwards, reach)) or name.startswith(b"-") or (name.isupper() and between == b"=")
     )
@@ -100,6 +102,11 @@ def _assigned(text: bytes, keyword: int, position: int) -> Hit | None:
     is_whole = len(value) < SAMPLE
     if is_whole and not quote:
         value = value.rstrip(b".,;")
+
+    if name.upper() == b"PWD" and before != b";" and value.startswith(b"/"):
+        return None  # the working directory
+    if between == b":" and _IMAGE.match(backwards, reach):
+        return None  # the tag of an image that is called `auth` or `token`
 
     verdict = judge(value, meaning)
     if between.endswith(b">") and not between.endswith(b"=>") and not text.startswith(b"<", start + len(value)):

@@ -6,7 +6,7 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from mcpguard.content import assignments
 from mcpguard.content.findings import Category, Hit
-from mcpguard.content.judging import Sense, Verdict, is_setting, judge, looks_random, sense
+from mcpguard.content.judging import Sense, Verdict, is_qualified_secret, is_setting, judge, looks_random, sense
 from mcpguard.content.search import Regex, utf8
 
 _SHORTEST = 4  # below this a value is in every text, and hiding it would show what it is
@@ -58,6 +58,8 @@ def _secrets_in(name: str, value: bytes) -> Iterator[bytes]:
         yield token if scheme.lower() in (b"bearer", b"basic", b"token") else value
     elif any(map(sense, [name, *name.split("_")])) and judge(value, Sense.TOKEN) is Verdict.STRONG:
         yield value
+    elif is_qualified_secret(name, value):
+        yield from value.split(b",")
     else:  # a connection string, or a JSON document
         yield from (hit.secret for hit in assignments.PROBE.find(value, list(range(len(value) + 1))))
 

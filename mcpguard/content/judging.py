@@ -92,6 +92,7 @@ _TEMPLATE = re.compile(
 )
 _REFERENCE = re.compile(
     rb"(?i)[a-z][a-z0-9+]{1,15}://|(?:~|\.\.?)/|(?-i:/(?:[a-z._-]+\d?/)+[\w.-]*$|/[a-z]+\d?$)|[a-z]:\\|arn:|urn:|(?:env|file|vault|ref):"
+    rb"|(?:github|gitlab|bitbucket):[\w.-]+/"
     rb"|[\w./-]+\.(?:pem|key|json|txt|crt|ya?ml|js|ts|py|html?|md)$|[~^<>=v]*\d+\.\d+[.\w-]{0,12}$|\d{4}-\d\d-\d\d|sha\d+[-:]"
     rb"|0x[0-9a-f]{1,16}$|0x[0-9a-f]{40}$|#[0-9a-f]{3,8}$|\\x[0-9a-f]{2}|pk_(?:live|test)_"
     rb"|(?:none|null|nil|true|false|undefined|string|str|bytes|bool(?:ean)?|number|object|any|unknown|optional|required"
@@ -101,6 +102,7 @@ _SETTING = re.compile(
     rb"(?i)(?:true|false|yes|no|on|off|none|[01]|\$\{[\w:]+\}|(?-i:(?:~|\.\.?)?/(?:[a-z._-]+\d*/)+[\w.-]*))$"
     rb"|https?://[\w.:/-]*$|\[REDACTED:"
 )
+_TELLING_WORD = re.compile(r"(?i)(?:api_?key|token|secret|password)s?(?:_|$)")
 _NAMES_ITSELF = re.compile(rb"(?i)passw|passphrase|secret|token|api.?key|credential")
 _STOCK_PASSWORD = re.compile(
     rb"(?i)(?:(?:my|the|a|some|top|super|test|db|user|admin|new|old|wrong|bad|fake|proxy|secure|strong)[_ -]?){0,3}"
@@ -108,6 +110,8 @@ _STOCK_PASSWORD = re.compile(
     rb"[_-]?(?:\d|123)?$"
 )
 _ONLY_WORDS = re.compile(rb"[A-Za-z_./: -]*$")
+_SIGNS = b"!@#$%^&*(_=+)"
+_DJANGO_KEY = re.compile(rb"(?:django-insecure-)?[a-z0-9%b-]{50}$" % _SIGNS)
 _UUID = re.compile(rb"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 
 # The 250 pairs of letters that make up 95% of the words in programs.
@@ -129,6 +133,12 @@ _ENOUGH = 96
 def is_open_name(name: str) -> bool:
     """Whether it names a key or token that is meant to be seen, such as a public key or a page's token."""
     return name.lower().endswith(("key", "token")) and sense(name) is Sense.NONE
+
+
+def is_qualified_secret(name: str, value: bytes) -> bool:
+    """For variables whose telling word is plural or not the last, as in `API_KEYS` and `TOKEN_STAGING_EU`."""
+    is_about_one = is_open_name(name) or name.upper().endswith(("_ID", "_NAME", "_HASH"))
+    return not is_about_one and bool(_TELLING_WORD.search(name)) and judge(value, Sense.TOKEN) is Verdict.STRONG
 
 
 def is_placeholder(value: bytes) -> bool:
@@ -167,6 +177,8 @@ def looks_like_key(value: bytes) -> bool:
 def judge(value: bytes, meaning: Sense) -> Verdict:
     """How sure it is that a literal under such a name is a secret."""
     value = value[:SAMPLE]
+    if meaning is Sense.SECRET and _DJANGO_KEY.match(value) and looks_random(value[-50:].translate(None, _SIGNS)):
+        return Verdict.STRONG  # by chance it may hold `$(` or `%(`
     if len(value) < 4 or _REFERENCE.match(value) or is_placeholder(value):
         return Verdict.ORDINARY
     if meaning is Sense.PASSWORD:

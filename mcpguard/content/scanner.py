@@ -13,7 +13,7 @@ from mcpguard.content.document import Place
 from mcpguard.content.findings import Category, Finding, Hit, Json
 from mcpguard.content.forms import asks_for_secret, is_secret_name
 from mcpguard.content.given import GivenSecrets
-from mcpguard.content.judging import Sense, is_setting, sense
+from mcpguard.content.judging import Sense, is_qualified_secret, is_setting, looks_random, sense
 from mcpguard.content.markers import Markers, marker
 from mcpguard.content.patterns import Patterns
 from mcpguard.content.search import utf8
@@ -96,9 +96,9 @@ class Scanner:
         return list(self.redact(arguments, findings))
 
     def _scrub_named(self, previous: str, argument: str) -> str:
-        follows_flag = previous.startswith("-") and not argument.startswith("-") and _names_a_secret(previous)
+        follows_flag = previous.startswith("-") and not argument.startswith("-") and _names_a_secret(previous, argument)
         name, equals, value = ("", "", argument) if follows_flag else argument.partition("=")
-        if (follows_flag or _names_a_secret(name)) and not is_setting(utf8(value)):
+        if (follows_flag or _names_a_secret(name, value)) and not is_setting(utf8(value)):
             return name + equals + marker("credential", self.fingerprint(value))
         return argument
 
@@ -111,7 +111,7 @@ class Scanner:
 
     def is_secret(self, name: str, value: str) -> bool:
         """Whether `NAME=value` is more than a setting."""
-        if sense(name) >= Sense.TOKEN and not is_setting(utf8(value)):
+        if (sense(name) >= Sense.TOKEN and not is_setting(utf8(value))) or is_qualified_secret(name, utf8(value)):
             return True
         hits = self._detector.detect(document.from_value({name: value}), _ONLY_SECRETS)
         return any(hit.category is Category.SECRETS and (hit.strong or hit.kind == "url-password") for hit in hits)
@@ -137,9 +137,10 @@ class Scanner:
         )
 
 
-def _names_a_secret(flag: str) -> bool:
+def _names_a_secret(flag: str, value: str) -> bool:
+    least = Sense.MAYBE if len(value) >= 16 and looks_random(utf8(value)) else Sense.TOKEN  # as in `--key UUID`
     is_switch = flag.lstrip("-").startswith(("no-", "skip-", "disable-", "enable-", "use-", "require-", "ask-"))
-    return flag.replace("-", "_").replace(".", "_").isidentifier() and not is_switch and sense(flag) >= Sense.TOKEN
+    return flag.replace("-", "_").replace(".", "_").isidentifier() and not is_switch and sense(flag) >= least
 
 
 def _defines(value: Json) -> bool:

@@ -209,6 +209,10 @@ def test_a_key_that_never_ends_does_not_take_the_rest_of_stderr(guarded):
         ("ANYTHING", TOKEN, True),
         ("DATABASE_URL", "postgres://app:app@db/app", True),
         ("DATABASE_URL", "postgres://db/app", False),
+        ("API_KEY_STAGING_EU", random_text(32), True),
+        ("API_KEYS", random_text(32), True),
+        ("API_KEY_ID", random_text(32), False),
+        ("TOKEN_FORMAT", "json-web-token", False),
         ("MAX_TOKENS", "100", False),
         ("USE_AUTH", "true", False),
         ("SORT_KEY", "name", False),
@@ -218,6 +222,12 @@ def test_a_key_that_never_ends_does_not_take_the_rest_of_stderr(guarded):
 )
 def test_settings_are_told_from_secrets(guarded, name, value, expected):
     assert guarded.scanner.is_secret(name, value) is expected
+
+
+def test_each_key_of_a_given_list_is_secret():
+    keys = [random_text(28), random_text(28)]
+    scanner = Scanner(bytes(32), {"API_KEYS": ",".join(keys)})
+    assert all(scanner.scrub(key).startswith("[REDACTED:given-secret:") for key in keys)
 
 
 def test_names_of_secrets():

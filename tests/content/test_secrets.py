@@ -277,3 +277,37 @@ def test_ordinary_text_has_no_findings(guarded):
 def test_a_secret_behind_a_great_many_escapes_is_placed_exactly(guarded):
     before, token = "a%3Dsomething é " * 20_000 + "b%3D", github_token()
     assert [(f.start, f.end) for f in guarded.scan(before + token)] == [(len(before), len(before + token))]
+
+
+@pytest.mark.parametrize("template", ["API_KEY=${API_KEY:-§}", '  DB_PASSWORD: "${DB_PASSWORD:-§}"', ": ${TOKEN:-§}"])
+def test_a_variables_default_is_its_value(guarded, template):
+    missed, tried = misses(guarded, [template], [lambda: random_text(32)] * 5)
+    assert len(missed) <= 0.04 * tried, missed
+
+
+@pytest.mark.parametrize("prefix", ["", "django-insecure-"])
+@pytest.mark.parametrize("signs", ["$(", "%("])
+def test_a_django_key_is_no_template(guarded, prefix, signs):
+    key = prefix + random_text(24, "bcdfgjkqvwxz0123456789") + signs + random_text(24, "bcdfgjkqvwz0123456789")
+    assert key[-24:] not in guarded.result(f"SECRET_KEY = '{key}'")
+
+
+def test_folders_images_and_dependencies_are_no_credentials(guarded):
+    commit = random_text(40, HEX)
+    texts = [
+        "PWD=/Users/bob/src/app-2",
+        "pwd: /mnt/c/Users/Bob2/x",
+        f"    image: registry.example.com/acme/auth:{commit}",
+        f"FROM acme/user-auth:{commit}",
+        f'"next-auth": "github:acme/next-auth#{commit}"',
+        "PASSWORD=${PASSWORD:-} TOKEN=${TOKEN:-$OTHER_TOKEN} SECRET=${SECRET:-${FALLBACK}}",
+    ]
+    assert [guarded.result(text) for text in texts] == texts
+    assert commit not in guarded.result(f"/run/secrets/token:{commit}")
+
+
+def test_a_command_loses_a_random_value_after_a_plain_key_flag(guarded):
+    for secret in (TOKENS["UUID"](), random_text(32)):
+        assert secret not in str(guarded.scanner.scrub_command(["server", "--key", secret, f"--key={secret}"]))
+    ordinary = ["server", "--key", "customer_account_id", "--key", "/etc/ssl/private/server.pem"]
+    assert guarded.scanner.scrub_command(ordinary) == ordinary
