@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from mcpguard import folders
 from mcpguard.errors import UsageError
 from mcpguard.grants import Grants, HostGrant
+from mcpguard.notices import redactor
 from mcpguard.policy import globs
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.methods import TARGETS
@@ -25,6 +26,9 @@ _HEADER = """\
 version: 1
 """
 _PLAIN_KEY = re.compile(r"[\w-]+")
+_PATH_KEY = re.compile(r"(?i)(?:path|dir|directory|folder)s?$")
+_UNNAMEABLE = re.compile(r"\*|/\$")  # `under` takes these for a wildcard or a variable
+_ENV_FILE = re.compile(r"/\.env(?![a-z]|\.(?:example|sample|template)$)")
 _MAX_FOR_REVIEW = 30
 _REDACTED = "[REDACTED:"
 
@@ -32,10 +36,13 @@ _REDACTED = "[REDACTED:"
 def write_draft(log: Path, draft: Path, grants: Grants) -> None:
     events, calls = [], defaultdict[tuple[str, str], list[Object]](list)
     schemas: dict[str, Object] = {}
+    home = None
     with log.open("rb") as lines:
         for record in (json.loads(line, parse_float=Decimal) for line in lines):
             kind = TARGETS.get(record.get("method")) if record.get("kind") == "request" else None
-            if record["event"] == "sandbox":
+            if record["event"] == "start":
+                home = record.get("home")
+            elif record["event"] == "sandbox":
                 events.append(record)
             elif kind and record["tool"]:
                 if schema := member(record, "facts", "definition", "inputSchema"):
@@ -44,8 +51,9 @@ def write_draft(log: Path, draft: Path, grants: Grants) -> None:
                 if record["decision"] not in ("deny", "drop", "ask") and not _names_credentials(arguments):
                     calls[kind, record["tool"]].append(arguments)
     text = [_HEADER, *_sandbox(events, grants), "", "default: deny", "allow:" if calls else "allow: []"]
+    granted = [*grants.write, *grants.read]
     for (kind, name), seen in sorted(calls.items()):
-        text += _rule(kind, name, seen, schemas.get(name) if kind == "tool" else None, [*grants.write, *grants.read])
+        text += _rule(kind, name, seen, schemas.get(name) if kind == "tool" else None, granted, home)
     folders.write_atomically(draft, "\n".join([*text, ""]).encode(), mode=0o644, replace=False)
 
 
@@ -59,9 +67,13 @@ def _sandbox(events: Sequence[Object], grants: Grants) -> Iterator[str]:
     written = [grant for grant in granted if grant in grants.write and is_used(grant, "write")]
     read = [grant for grant in granted if grant not in written and is_used(grant, "read", "write")]
     hosts = {_host_grant(event) for event in events if event["kind"] == "connection"}
+    # A policy's file may have set a secret. The draft only passes that variable on.
+    is_secret = redactor().is_secret
+    settings = [name if is_secret(name, value) else f"{name}={value}" for name, value in grants.settings.items()]
+    variables = [*grants.env, *settings]
     yield "sandbox:"
     yield f"  profile: {_quoted(grants.profile)}"
-    for key, values in {"read": read, "write": written, "network": sorted(hosts), "env": grants.env}.items():
+    for key, values in {"read": read, "write": written, "network": sorted(hosts), "env": variables}.items():
         if values:
             yield f"  {key}: {_quoted(list(values))}"
     if not grants.protect:
@@ -88,7 +100,9 @@ def _refused(event: Object) -> str | None:
     return None
 
 
-def _rule(kind: str, name: str, seen: list[Object], schema: Object | None, grants: list[str]) -> Iterator[str]:
+def _rule(
+    kind: str, name: str, seen: list[Object], schema: Object | None, grants: list[str], home: str | None
+) -> Iterator[str]:
     yield f"  - {kind}: {_quoted(globs.escape(name))}  # {len(seen)} call{'s' * (len(seen) > 1)}"
     declared = member(schema, "properties")
     conditions = []
@@ -98,13 +112,13 @@ def _rule(kind: str, name: str, seen: list[Object], schema: Object | None, grant
             continue
         given = [arguments.get(key, []) for arguments in seen]
         values = [value for item in given for value in (item if isinstance(item, list) else [item])]
-        if bounds := _bounds(values, member(declared, key), grants):
+        if bounds := _bounds(key, values, member(declared, key), grants, home):
             conditions.append(f"      {_quoted(key)}: {_quoted(bounds | ({'optional': True} if [] in given else {}))}")
     if conditions:
         yield from ["    arguments:", *conditions]
 
 
-def _bounds(values: list[Json], schema: Object, grants: list[str]) -> Object:
+def _bounds(key: str, values: list[Json], schema: Object, grants: list[str], home: str | None) -> Object:
     types = set(map(type, values))
     if types == {bool}:
         return {"one_of": sorted(set(values))}
@@ -114,12 +128,26 @@ def _bounds(values: list[Json], schema: Object, grants: list[str]) -> Object:
         return {}
     if "enum" in schema:
         return {"one_of": sorted(set(values))}
-    if all(value.startswith("/") and "\n" not in value for value in values):
-        places = {_folder_of(value, grants) for value in values}
+    paths = [home + value[1:] if home and f"{value}/".startswith("~/") else value for value in values]
+    if all(map(_is_absolute_path, paths)):
+        places = {_nameable(_folder_of(path, grants)) for path in paths}
         return {"under": sorted(p for p in places if not any(p != other and _is_within(p, other) for other in places))}
     if all(hosts := [_host_of(value) for value in values]):
         return {"host": sorted(set(hosts))}
+    if _PATH_KEY.search(key):  # only the server knows where a relative path starts
+        return {"one_of": sorted(set(values))}
     return {"max_length": _round_up(2 * max(50, *map(len, values)))}
+
+
+def _is_absolute_path(text: str) -> bool:
+    """A comment in source code starts with a slash too."""
+    return text.startswith("/") and not text.startswith(("//", "/*")) and "\n" not in text
+
+
+def _nameable(path: str) -> str:
+    while _UNNAMEABLE.search(path):
+        path = os.path.dirname(path)
+    return path
 
 
 def _folder_of(path: str, grants: Iterable[str]) -> str:
@@ -140,16 +168,17 @@ def _host_of(url: str) -> str:
 
 
 def _names_credentials(arguments: Object) -> bool:
-    values = [value for item in arguments.values() for value in (item if isinstance(item, list) else [item])]
     return any(
-        isinstance(value, str) and value.startswith(("/", "~")) and "\0" not in value and _is_credential_store(value)
-        for value in values
+        _is_credential_store(os.path.join("/", value))
+        for key, item in arguments.items()
+        for value in (item if isinstance(item, list) else [item])
+        if isinstance(value, str) and "\0" not in value and (value.startswith(("/", "~")) or _PATH_KEY.search(key))
     )
 
 
 def _is_credential_store(path: str) -> bool:
     return any(
-        "/.env" in form or any(f"/{name}/" in f"{form}/" for name in CREDENTIALS)
+        _ENV_FILE.search(form) or any(f"/{name}/" in f"{form}/" for name in CREDENTIALS)
         for form in (path, os.path.realpath(path))
     )
 

@@ -110,3 +110,36 @@ def test_replay_lists_what_would_change_and_what_cannot_be_known(me):
         ("big", "allow", None),
     ]
     assert "wipe" in json.dumps(replayed(me, "new.yaml"))
+
+
+def test_a_draft_loads_and_bounds_paths_however_they_were_written(me):
+    project = me.home / "project"
+    project.mkdir()
+    calls = {
+        "comment": {"content": "/* a note */"},
+        "line": {"content": "// a note"},
+        "route": {"path": f"{project}/routes/$id/page.tsx"},
+        "pattern": {"path": f"{project}/*/a.txt"},
+        "tilde": {"path": "~/project/a.txt"},
+        "relative": {"repo_path": "./repo"},
+        "template": {"path": f"{project}/.env.example"},
+    }
+    flags = ["--learn", "learned.yaml", "--no-sandbox", "--read", project, "--env", "TZ=UTC", "-p", "old.yaml"]
+    (me.folder / "old.yaml").write_text(f"sandbox: {{env: [API_KEY={fake_key()}]}}")
+    with BareHost(me, *flags, "--", *SCRIPTED) as host:
+        for tool, arguments in calls.items():
+            host.call(tool, **arguments)
+        host.call("relative", repo_path=".ssh")
+        host.close()
+    draft = yaml.safe_load((me.folder / "learned.yaml").read_text())
+    assert {rule["tool"]: rule["arguments"] for rule in draft["allow"]} == {
+        "comment": {"content": {"max_length": 100}},
+        "line": {"content": {"max_length": 100}},
+        "route": {"path": {"under": [f"{project}/routes"]}},
+        "pattern": {"path": {"under": [str(project)]}},
+        "tilde": {"path": {"under": [str(project)]}},
+        "relative": {"repo_path": {"one_of": ["./repo"]}},
+        "template": {"path": {"under": [str(project)]}},
+    }
+    assert sorted(draft["sandbox"]["env"]) == ["API_KEY", "TZ=UTC"]
+    assert [change["tool"] for change in json.loads(replayed(me, "learned.yaml"))] == ["relative"]
