@@ -1,7 +1,8 @@
 """`mcpguard policy explain`."""
 
+import os
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import click
 
@@ -13,6 +14,7 @@ from mcpguard.policy.layer import Layer
 from mcpguard.policy.loading import load_policy
 from mcpguard.policy.model import CATEGORIES, ContentRules, Decision, Effect
 from mcpguard.policy.rules import HINT_DEFAULTS, Rule
+from mcpguard.policy.sources import shipped_names
 from mcpguard.protocol.wire import Json, Malformed, Object, parse
 from mcpguard.startup import Invocation
 
@@ -42,10 +44,13 @@ def explain_command(
     """Show the policy that `run` would use with the same flags, or each layer's verdict on one call.
 
     COMMAND, or a URL in its place, selects the sections for that server. It is not started.
+    A policy's file or name may stand first, without -p.
     """
     named = [(kind, name) for kind, name in targets.items() if name is not None]
     if len(named) > 1 or (not named and (arguments != "{}" or after or hints)):
         raise UsageError("Give one of --tool, --resource, --prompt and --method.")
+    while invocation.command and _is_policy(first := invocation.command[0], is_alone=len(invocation.command) == 1):
+        invocation = replace(invocation, policies=(*invocation.policies, first), command=invocation.command[1:])
     identity = identify(invocation.command)
     person = impersonate(user, groups) if user or groups else None
     policy = load_policy(invocation.policies, invocation.grants, identity, person=person)
@@ -61,6 +66,12 @@ def explain_command(
         except GuardError as refusal:
             merged["server"] = {"may_run": False, "reason": str(refusal).partition("\n")[0]}
     report(as_json, merged, list(_outline(merged)))
+
+
+def _is_policy(word: str, *, is_alone: bool) -> bool:
+    """`check` and `test` take their file without -p. Taken for a server, it would leave every call allowed."""
+    is_document = os.path.isfile(word) and not os.access(word, os.X_OK)
+    return word.lower().endswith((".yaml", ".yml")) or (is_alone and (is_document or word in shipped_names()))
 
 
 def _parsed(arguments: str) -> Json:

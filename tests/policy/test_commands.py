@@ -196,3 +196,11 @@ def test_import_other_entries(policy_command, write, load, entry, command):
 def test_import_refuses_what_is_no_entry(policy_command, write, text, cause):
     status, output = policy_command("import", write(text))
     assert (status, cause in output) == (2, True)
+
+
+def test_explain_takes_a_policy_without_its_flag(policy_command, write):
+    file = write("deny: [{tool: write_file}]")
+    for words in ([file], [file, "--", "uvx", "x"], ["read-only"], [write("allow: []", "rules.json")]):
+        assert "verdict: deny" in policy_command("explain", "--tool", "write_file", *words)[1]
+    assert "verdict: allow" in policy_command("explain", "--tool", "write_file", "--", "uvx", "x")[1]
+    assert policy_command("explain", "missing.yaml")[0] == 2
