@@ -142,6 +142,16 @@ def _pick(name: str, known: Sequence[Session]) -> Session:
     return max(matches, key=_age)
 
 
+def is_log(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return HEADER.match(file.read(1024)) is not None
+    except OSError:
+        return False
+
+
 def is_live(path: Path) -> bool:
     """Whether a guard on this machine has the log open."""
     try:

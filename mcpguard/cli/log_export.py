@@ -64,7 +64,10 @@ def sql(query: str, log_dirs: list[str], names: list[str], since: datetime | Non
 @click.option("-o", "--output", type=Path, required=True, metavar="FILE.html")
 @since_option
 @key_option
-def report(log_dirs: list[str], names: list[str], output: Path, since: datetime | None, keys: list[str]) -> None:
+@json_option
+def report(
+    log_dirs: list[str], names: list[str], output: Path, since: datetime | None, keys: list[str], as_json: bool
+) -> None:
     """Write one offline HTML page about some sessions, or all."""
     from mcpguard.audit.report.digest import Digest
     from mcpguard.audit.report.page import render
@@ -77,7 +80,10 @@ def report(log_dirs: list[str], names: list[str], output: Path, since: datetime 
             digest.add(session)
     with private_output(output) as page:
         page.writelines(render(digest))
-    click.echo(printable(f"Wrote {output}, about {counted(len(sessions), 'session')}."), err=True)
+    if as_json:
+        print_json({"sessions": len(sessions), "files": [str(output)]})
+    else:
+        click.echo(printable(f"Wrote {output}, about {counted(len(sessions), 'session')}."), err=True)
 
 
 @click.command()

@@ -13,7 +13,7 @@ from typing import Any, TextIO, TypeVar
 import click
 
 from mcpguard import folders
-from mcpguard.audit.reader import HEADER, Archive, Session
+from mcpguard.audit.reader import Archive, Session, is_log
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
 from mcpguard.notices import tell_user
@@ -96,10 +96,8 @@ def progress(archive: Archive, sessions: Sequence[Session], label: str, *, passe
 def private_output(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
     """What is made from logs is as private as they are, and never takes the place of one."""
     try:
-        if path.is_file():
-            with path.open("rb") as existing:
-                if HEADER.match(existing.read(1024)):
-                    raise UsageError(f"{path} is a session's log. Choose another name for the output.")
+        if is_log(path):
+            raise UsageError(f"{path} is a session's log. Choose another name for the output.")
         with open(path, "w", encoding=encoding, newline="", opener=_open_private) as output:
             yield output
     except OSError as error:

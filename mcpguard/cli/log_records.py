@@ -3,13 +3,14 @@
 import getpass
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from mcpguard.audit import describe
 from mcpguard.audit.describe import Level
-from mcpguard.audit.reader import Archive, Session
+from mcpguard.audit.reader import Archive, Session, is_log
 from mcpguard.audit.records import Record, decode
 from mcpguard.audit.search import Query, as_logged
 from mcpguard.audit.search import search as find
@@ -132,7 +133,10 @@ def search(
     """Find records across sessions.
 
     TEXT is matched in any letter case. Every filter must hold; one that is repeated takes any of its values.
+    Alone, `last` or a log's file names the session; write `Last` to find that word.
     """
+    if not (names or more_names) and _names_a_session(filters["text"] or ""):
+        names, filters["text"] = [filters["text"]], None
     archive, sessions = open_archive(log_dirs, [*names, *more_names])
     leak = _Leak(sessions) if secret else None
     query = Query(**filters, traces=leak.traces if leak else ())
@@ -156,6 +160,10 @@ def search(
         click.echo(
             f"{counted(found, 'record')} in {sessions_with_hits:,} of {counted(len(sessions), 'session')}", err=True
         )
+
+
+def _names_a_session(text: str) -> bool:
+    return text == "last" or (text.endswith(".jsonl") and is_log(Path(text)))
 
 
 class _Leak:

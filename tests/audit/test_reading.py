@@ -307,3 +307,17 @@ def test_long_work_shows_progress_on_a_terminal_only():
     assert log("verify").err == ""
     for descriptor in (ours, theirs):
         os.close(descriptor)
+
+
+def test_search_takes_a_session_without_a_text():
+    first, last = eventful().close(), eventful().close()
+    for name, session in ("last", last), (first.path, first):
+        assert [record["session"] for record in log("search", "--json", "--decision", "deny", name).lines] == [
+            session.id
+        ]
+
+
+def test_report_says_what_it_wrote_in_json(tmp_path):
+    Recorder().close()
+    path = tmp_path / "report.html"
+    assert log("report", "-o", path, "--json").json == {"sessions": 1, "files": [str(path)]}
