@@ -78,6 +78,10 @@ def _sandbox(events: Sequence[Object], grants: Grants) -> Iterator[str]:
             yield f"  {key}: {_quoted(list(values))}"
     if not grants.protect:
         yield "  protect: false"
+    if grants.install_scripts:
+        yield "  install_scripts: true"
+    if limits := {name: limit for name in ("memory", "processes") if (limit := getattr(grants, name))}:
+        yield f"  limits: {_quoted(limits)}"
     for grant in granted:
         if grant not in (*written, *read):
             yield f"  # Granted, but not used: {_quoted(grant)}"

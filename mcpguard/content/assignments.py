@@ -4,7 +4,17 @@ import re
 from collections.abc import Iterator
 
 from mcpguard.content.findings import Category, Hit
-from mcpguard.content.judging import SAMPLE, TRAILERS, Sense, Verdict, has_digit, judge, looks_random, sense
+from mcpguard.content.judging import (
+    SAMPLE,
+    TRAILERS,
+    Sense,
+    Verdict,
+    has_digit,
+    is_qualified_secret,
+    judge,
+    looks_random,
+    sense,
+)
 from mcpguard.content.search import Probe, Regex, run_end
 
 _PASSWORD = r"pass(?:w(?:or)?d|phrase|code|wort)?|pwd?|psw|psk|masterauth"
@@ -151,3 +161,18 @@ def _most_for_unassigned(verdict: Verdict, value: bytes, meaning: Sense) -> Verd
 
 
 PROBE = Probe(_ANCHORS, _find)
+
+# Variables whose telling word is not the last, such as `API_KEY_BILLING`.
+_QUALIFIED_NAME = r"(?:API_?KEY|TOKEN|SECRET|PASSWORD)(?:S|S?_[A-Z0-9_]{1,32})"
+_IS_SET_TO = r"""["']? ?[=:] ?["']?"""
+_QUALIFIED = Regex(rf"""\b([A-Z0-9_]{{0,40}}{_QUALIFIED_NAME}){_IS_SET_TO}({_MACHINE}{{12,}})(?:[\s"',;]|$)""")
+
+
+def _find_qualified(text: bytes, places: list[int]) -> Iterator[Hit]:
+    for match in _QUALIFIED.near(text, places, before=100, after=SAMPLE):
+        name, value = match[1], match[2]
+        if has_digit(value) and looks_random(value) and is_qualified_secret(name.decode(), value):
+            yield Hit(Category.SECRETS, "credential", match.start(2), match.end(2), True, value)
+
+
+QUALIFIED_PROBE = Probe([rf"{_QUALIFIED_NAME}{_IS_SET_TO}{_MACHINE}{{12}}"], _find_qualified)

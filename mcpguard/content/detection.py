@@ -16,7 +16,7 @@ from mcpguard.content.given import GivenSecrets
 from mcpguard.content.injection import cues, weighing
 from mcpguard.errors import GuardError
 
-_SECRET_PROBES = (*providers.PROBES, assignments.PROBE, *logins.PROBES)
+_SECRET_PROBES = (*providers.PROBES, assignments.PROBE, assignments.QUALIFIED_PROBE, *logins.PROBES)
 _PROBES = (*_SECRET_PROBES, *hidden.PROBES)
 _ANCHORS = (
     *(probe.anchors for probe in _PROBES),

@@ -1,6 +1,7 @@
 """The exact values of the secrets that a server was handed, wherever they turn up."""
 
 import base64
+import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
@@ -12,6 +13,7 @@ from mcpguard.content.search import Regex, utf8
 _SHORTEST = 4  # below this a value is in every text, and hiding it would show what it is
 _TELLING_LINE = 16
 _FOLDERS = ("PWD", "OLDPWD")
+_OPAQUE = re.compile(rb"[\w+=-][\w+/=-]{19,}")
 _URL_PASSWORD = Regex(r"://[^\s:/]*:([^\s/]+)@")
 
 
@@ -36,6 +38,9 @@ class GivenSecrets:
             if len(secret) >= _SHORTEST
             for form in _forms(secret)
         }
+        # Under a neutral name a random value is as often an id that the model needs, so only logs lose it.
+        doubtful = [value for value in self._values if _OPAQUE.fullmatch(value) and looks_random(value)]
+        self._forms = {value: (value, False) for value in doubtful} | self._forms
 
     def find(self, text: bytes) -> Iterator[Hit]:
         for form, (secret, distinctive) in self._forms.items():

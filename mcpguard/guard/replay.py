@@ -145,8 +145,9 @@ class _Replay:
             name, definition = str(call.target), self._world.pins.definitions.get(str(call.target))
             if not self._policy.listable(kind, name, definition):
                 return None
-            plans = [layer.rulebook.plan(kind, name, hints_of(definition)) for layer in self._policy.layers]
-            if not all(plan.is_fixed for plan in plans):
+            rulebooks = [layer.rulebook for layer in self._policy.layers]
+            reading = [rulebook for rulebook in rulebooks if any(rule.conditions for rule in rulebook.rules)]
+            if not all(rulebook.plan(kind, name, hints_of(definition)).is_fixed for rulebook in reading):
                 return f"{cause}, and a rule looks at its arguments."
         looks_further = rules.patterns or (is_cut and rules.actions(Category.PII))
         if looks_further and after not in ("deny", "drop") and not (is_cut and passage.method in LIFECYCLE):

@@ -309,3 +309,12 @@ def test_reading_around_an_image_misses_nothing_that_counts():
     places = {(finding.path[0], finding.kind == "given-secret") for finding in findings}
     assert places == {(0, False), (1, True), (2, False), (3, False), (3, True), (4, False), (5, False)}
     assert scanner.redact(value, findings)[5].startswith("[REDACTED:")
+
+
+def test_a_random_value_given_under_a_neutral_name_leaves_only_the_log():
+    value = random_text(32)
+    guarded = Guarded({"WORKSPACE": value, "MODE": "production-europe-west-staging"})
+    text = f"in {value} for production-europe-west-staging"
+    assert guarded.result(text) == text
+    assert guarded.scanner.scrub(text).endswith("] for production-europe-west-staging")
+    assert value not in guarded.scanner.scrub(text)

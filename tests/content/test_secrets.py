@@ -311,3 +311,15 @@ def test_a_command_loses_a_random_value_after_a_plain_key_flag(guarded):
         assert secret not in str(guarded.scanner.scrub_command(["server", "--key", secret, f"--key={secret}"]))
     ordinary = ["server", "--key", "customer_account_id", "--key", "/etc/ssl/private/server.pem"]
     assert guarded.scanner.scrub_command(ordinary) == ordinary
+
+
+@pytest.mark.parametrize("template", ["API_KEY_BILLING={}", '"DB_PASSWORD_ADMIN": "{}"', "export TOKEN_EU='{}'\n"])
+def test_a_variables_telling_word_need_not_be_its_last(guarded, template):
+    secret = random_text(28) + "7x4Q"
+    assert secret not in guarded.result(template.format(secret))
+    for ordinary in (
+        f"API_KEY_ID={secret}",
+        "TOKEN_ENDPOINT=https://a.test/v2/token",
+        "SECRET_LENGTH=MAX_SIZE_IN_BYTES",
+    ):
+        assert guarded.result(ordinary) == ordinary

@@ -39,6 +39,17 @@ def test_inspect_shows_hidden_tools_with_verdicts_and_findings(me):
     assert re.search(r"echo +withheld \(poisoned\) .*injection: .*\\x1b\[8m\[red\]", table)
 
 
+@pytest.mark.parametrize("name", ["everything", "filesystem", "memory", "sequential-thinking", "git", "time"])
+def test_a_reference_server_is_not_flagged(me, name):
+    """fetch is left out: its description does tell the model to disregard what it was advised."""
+    folder = [me.home] if name == "filesystem" else []
+    listed = json.loads(me.mcpguard("inspect", "--json", "--", program(f"mcp-server-{name}"), *folder).stdout)
+    assert listed["tools"]
+    assert [
+        row["name"] for kind in ("instructions", "tools", "prompts") for row in listed[kind] if row["findings"]
+    ] == []
+
+
 def test_approval_needs_a_terminal_and_covers_one_retry(me):
     (me.folder / "policy.yaml").write_text("ask: [{tool: echo}]")
     call = ["call", "echo", '{"to": "team"}', "-p", "policy.yaml", *SERVER]
