@@ -70,8 +70,10 @@ def _clear_way(spot: str, mount: Mount, plan: Plan) -> None:
                 with contextlib.suppress(FileExistsError):  # another instance is starting too
                     os.symlink(mount.source, path)
         elif is_last and mount.source and not os.path.isdir(mount.source):
-            if os.path.islink(path) or not os.path.isfile(path):
+            if os.path.lexists(path) and (os.path.islink(path) or not os.path.isfile(path)):
                 _move_aside(path)
+            with contextlib.suppress(FileExistsError):
+                os.mknod(path, stat.S_IFREG)  # mode 0, so that it cannot pass for an empty file once the grant is gone
         else:
             if os.path.islink(path) or not os.path.isdir(path):
                 _move_aside(path)

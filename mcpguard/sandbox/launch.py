@@ -158,6 +158,7 @@ def _mounts(confinement: Confinement, profile: Profile) -> Mounts | None:
         granted=[*confinement.survey.read, *confinement.survey.write],
         masks=dict.fromkeys(shared, False) | {mask.path: mask.hidden for mask in plan.masks},
         closed=[hole.path for hole in plan.holes if hole.hidden and _cannot_be_masked_again(hole, plan)],
+        required=[mask.path for mask in plan.masks if mask.ours and not mask.hidden],
         pins=dict(plan.pins),
         forbidden=list(plan.forbidden),
     )

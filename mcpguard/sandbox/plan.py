@@ -97,13 +97,15 @@ def make_plan(survey: Survey, *, mounts: bool) -> Plan:
     wanted = [Mount(private_home, "write", survey.private_home), Mount(temp, "write", survey.temp)]
     wanted += [Mount(path, "read", path) for path in readable]
     wanted += [Mount(path, "write", path) for path in writable]
-    if (
-        mounts
-        and not is_under(survey.cwd, (*readable, *writable, *FRESH))
-        and _is_apart(survey.cwd, private_home, temp)
-    ):
-        # Else what it saves to a relative path would vanish into its private folders without an error.
-        wanted.append(Mount(survey.cwd, "empty"))
+    if mounts:
+        # Else what it saves by a relative path, or beside its code or a grant, would vanish into its private folders.
+        opened = (*readable, *writable)
+        beside = [folder for folder in map(os.path.dirname, opened) if _is_users(folder, private_home, temp)]
+        wanted += [
+            Mount(folder, "empty")
+            for folder in dict.fromkeys([survey.cwd, *beside])
+            if not is_under(folder, (*opened, *FRESH)) and _is_apart(folder, private_home, temp)
+        ]
 
     view = _View()
     laid, masks = _lay(view, wanted, survey.entries)
@@ -132,8 +134,13 @@ def make_plan(survey: Survey, *, mounts: bool) -> Plan:
     )
 
 
-def _is_apart(cwd: str, *private: str) -> bool:
-    return not any(is_under(folder, [cwd]) for folder in private)
+def _is_users(folder: str, private_home: str, temp: str) -> bool:
+    """Whether a private folder would stand in for it. The home's dot folders are where a server keeps its own state."""
+    return is_under(folder, [private_home, temp]) and not folder.startswith(f"{private_home}/.")
+
+
+def _is_apart(folder: str, *private: str) -> bool:
+    return not any(is_under(each, [folder]) for each in private)
 
 
 def _lay(view: _View, wanted: Iterable[Mount], entries: Iterable[Entry]) -> tuple[list[Mount], list[Entry]]:

@@ -218,3 +218,10 @@ def test_the_fix_for_apparmor_names_this_bubblewrap(tmp_path, monkeypatch):
     (tmp_path / "switch").write_text("1\n")
     monkeypatch.setattr(machine, "_APPARMOR", str(tmp_path / "switch"))
     assert "profile bwrap /opt/bwrap flags=(unconfined) { userns, }" in machine.namespace_fix("/opt/bwrap")
+
+
+def test_the_temp_folder_is_cleared_from_a_working_directory_that_cannot_be_entered(box):
+    box.make({"closed/": ""})
+    box.wrapper = ("sh", "-c", 'cd closed && chmod 0 . && exec "$@"', "sh")
+    assert box.shell("mkdir -p $TMPDIR/locked/inner && chmod 0 $TMPDIR/locked").status == 0
+    assert not list((box.account.home / ".cache/mcpguard/tmp").iterdir())

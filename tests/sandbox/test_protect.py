@@ -213,3 +213,39 @@ def test_a_folder_that_is_no_longer_granted_does_not_look_empty(mounted):
     assert mounted.shell("ls ~/notes && touch ~/notes/first", write=["home/notes"]).status == 0
     assert [mounted.shell(act).status != 0 for act in ("ls ~/notes", "touch ~/notes/lost")] == [True, True]
     assert mounted.shell("cat ~/notes/deeper/file", read=["home/notes/deeper"]).lines == ["text"]
+
+
+def test_a_file_that_is_no_longer_granted_does_not_look_empty(mounted):
+    mounted.make({"home/notes.txt": "text"})
+    assert mounted.shell("cat ~/notes.txt", read=["home/notes.txt"]).lines == ["text"]
+    assert mounted.working(["cat ~/notes.txt", "echo lost >> ~/notes.txt"]) == []
+    assert mounted.shell("cat ~/notes.txt", read=["home/notes.txt"]).lines == ["text"]
+
+
+@pytest.mark.parametrize("place", ["home/", ""])
+def test_a_write_beside_the_code_or_a_grant_fails_instead_of_vanishing(mounted, place):
+    top = mounted.folder / place
+    mounted.make({f"{place}app/server.py": "", f"{place}data/notes.db": "", "home/.config/app/settings": ""})
+    beside = [f"touch {top}/app/saved.json", f"touch {top}/data/notes.db-wal"]
+    own = [f"echo >> {top}/data/notes.db", "touch ~/state ~/.config/app/state $TMPDIR/scratch"]
+    settings = {"runtime": [top / "app/server.py"], "read": ["home/.config/app/settings"]}
+    assert mounted.working(beside + own, write=[top / "data/notes.db"], **settings) == own
+    assert mounted.working(beside + own, write=[top / "app", top / "data"], **settings) == beside + own
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_a_policy_that_stays_removed_from_a_grant_stops_the_server(mounted, comes_back):
+    mounted.make({"project/policy.yaml": "version: 1", "new.yaml": "version: 1"})
+    policy = mounted.folder / "project/policy.yaml"
+    script = "echo; read _; sleep 2; echo forged > project/policy.yaml"
+    with mounted.start("sh", "-c", script, write=["project"], guarded_paths=[policy]) as driver:
+        driver.stdout.readline()
+        policy.unlink()
+        if comes_back:
+            (mounted.folder / "new.yaml").rename(policy)
+        result = outcome(driver.communicate("\n")[0])
+    if comes_back:
+        assert (result.status, policy.read_text()) == (2, "version: 1")
+    else:
+        assert not policy.exists()
+        assert "policy.yaml was removed" in result.explanation

@@ -20,6 +20,8 @@ class Mounts(TypedDict):
     """By path, outermost first: whether it is hidden, or else read-only."""
     closed: list[str]
     """Hidden folders that cannot be masked again, and whose loss stops the server."""
+    required: list[str]
+    """Our own read-only files and folders. While one is missing, the server could create it."""
     pins: dict[str, list[str]]
     forbidden: list[str]
 
@@ -31,7 +33,7 @@ class Learning(TypedDict):
     ordinary: list[str]
     """What every start provides."""
     empty: list[str]
-    """The working directory, where an empty folder stands in for it."""
+    """Where an empty folder stands in for one of the user's, such as the working directory."""
     private: dict[str, str]
     """Where its home and temp folder are on the host."""
 

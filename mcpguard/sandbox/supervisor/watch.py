@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MOVED_CREATED_OR_DELETED = 0x3C0
 _EVENT = struct.Struct("iIII")
+_SECONDS_TO_REPLACE = 0.25  # editors and git remove a file before they write the new one
 
 
 class Watch:
@@ -27,6 +28,7 @@ class Watch:
         self, mounts: "Mounts", namespaces: Namespaces, loop: Loop, events: Events, stop: Callable[[str], None]
     ) -> None:
         self._mounts, self._namespaces, self._events, self._stop = mounts, namespaces, events, stop
+        self._loop = loop
         self._root = f"/proc/{namespaces.init}/root"
         ways = {step for path in (*mounts["masks"], *mounts["closed"], *mounts["forbidden"]) for step in lineage(path)}
         # What happens above a grant does not reach the server, and a busy /tmp should not wake us.
@@ -58,6 +60,12 @@ class Watch:
             self._stop(f"{lost[0]} was removed or replaced, and its mask with it: start the server again")
         elif bare := {path: hidden for path, hidden in self._mounts["masks"].items() if self._is_bare(path, hidden)}:
             self._renew(bare)
+        if not all(map(os.path.lexists, self._mounts["required"])):
+            self._loop.within(_SECONDS_TO_REPLACE, self._require)
+
+    def _require(self) -> None:
+        if gone := [path for path in self._mounts["required"] if not os.path.lexists(path)]:
+            self._stop(f"{gone[0]} was removed, and the server could have put its own there: start it again")
 
     def _is_bare(self, path: str, hidden: bool) -> bool:
         try:
