@@ -123,7 +123,9 @@ def _refuse_our_own(read: Sequence[str], write: Sequence[str], private: list[Ent
             raise UsageError(f"{path} cannot be granted: it is where mcpguard keeps its keys, logs and servers' data")
     for path in write:
         if is_under(path, [entry.path for entry in fixed]):
-            raise UsageError(f"{path} cannot be writable: it is mcpguard's own install, policy or log folder")
+            raise UsageError(
+                f"{path} cannot be writable: it is mcpguard's own install, policy or log folder, or lies in one"
+            )
         if path in map(os.path.realpath, import_path()):
             raise UsageError(
                 f"{path} cannot be writable: mcpguard imports its own code from there. If PYTHONPATH names it for the "

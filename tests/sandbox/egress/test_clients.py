@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import socket
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -68,6 +69,8 @@ def running_lab(tmp_path_factory):
     require(subprocess.run([*unshare, "true"]).returncode == 0, "network namespaces")
     command = [*unshare, sys.executable, "-m", lab_servers.__name__, folder]
     env = {**os.environ, "PATH": os.environ["PATH"] + ":/usr/sbin"}
+    for name in ("ip", "openssl"):
+        require(shutil.which(name, path=env["PATH"]), name)
     with subprocess.Popen(command, cwd=ROOT, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"ready\n"
         user = [] if is_root else ["--user", "--preserve-credentials"]
