@@ -4,8 +4,8 @@ import glob
 import json
 import os
 import secrets
-import socket
 import shutil
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass
