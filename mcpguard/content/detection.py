@@ -2,18 +2,17 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
-import kingfisher_sdk
-
+from mcpguard import background
 from mcpguard.content import assignments, encodings, engines, hidden, logins, markers, pii, providers
 from mcpguard.content.findings import Category, Hit
-from mcpguard.content.folding import SKELETON
 from mcpguard.content.given import GivenSecrets
 from mcpguard.content.injection import cues, weighing
+from mcpguard.content.kingfisher import Kingfisher
 from mcpguard.errors import GuardError
 
 _SECRET_PROBES = (*providers.PROBES, assignments.PROBE, assignments.QUALIFIED_PROBE, *logins.PROBES)
@@ -28,7 +27,6 @@ _MARKER, _ESCAPES, _BASE64 = range(len(_PROBES), len(_PROBES) + 3)  # their plac
 _LAYERS = 3  # of encoding, one inside another
 MOST_FINDINGS = 1_000_000  # 10 MB of nothing but keys has a third as many
 _QUIET = 0.4  # seconds
-_WORTH_A_THREAD = 200_000  # bytes; Kingfisher and Hyperscan work without the GIL
 
 
 class TooManyFindings(GuardError):
@@ -44,14 +42,12 @@ class Checks(NamedTuple):
 
 
 class _Engines(NamedTuple):
-    kingfisher: kingfisher_sdk.Scanner
+    kingfisher: Kingfisher
     anchors: engines.Anchors
-    cues: engines.Anchors
+    cues: cues.Cues
     not_base64: engines.Anchors
 
 
-# One, since a second would take its core from a booting server.
-_worker = ThreadPoolExecutor(1, thread_name_prefix="content")
 _starting = threading.Lock()
 _loading: list[Future[_Engines]] = []
 
@@ -60,16 +56,15 @@ def load() -> Future[_Engines]:
     """Loads once, in the background."""
     with _starting:
         if not _loading:
-            _loading.append(_worker.submit(_load))
+            _loading.append(background.worker.submit(_load))
         return _loading[0]
 
 
 def _load() -> _Engines:
     anchors = engines.Anchors(_ANCHORS)
-    cued = engines.Anchors([cues.ANCHORS])
     not_base64 = engines.Anchors([[encodings.NOT_A_DIGIT]], first_only=True)
     weighing.prepare()
-    return _Engines(engines.load_kingfisher(), anchors, cued, not_base64)
+    return _Engines(Kingfisher(), anchors, cues.Cues(), not_base64)
 
 
 class _Tidying:
@@ -115,13 +110,10 @@ class Detector:
 
     def _detect(self, text: bytes, checks: Checks, is_definition: bool, layers: int = _LAYERS) -> list[Hit]:
         kingfisher, anchors, cued, _ = self._engines
-        hits: list[Hit] = []
-        # A second thread starts on Kingfisher's pieces, and this one takes what is left of them at the end.
-        take_pieces = partial(providers.kingfisher_hits, kingfisher, text, providers.pieces_of(text))
-        elsewhere = _worker.submit(take_pieces) if len(text) > _WORTH_A_THREAD else None
-        if checks.injection and not is_definition:
-            hits += _near_cues(cued, text)
+        cue_places = background.begin(cued.find, text) if checks.injection and not is_definition else None
+        kingfisher_keys = background.begin(kingfisher.find, text)
         found = anchors.find(text)
+        hits: list[Hit] = []
         decoded: list[Hit] = []
         if found:
             for group, probe in enumerate(_PROBES if checks.hidden_text else _SECRET_PROBES):
@@ -133,6 +125,8 @@ class Detector:
                 inside = partial(self._detect, checks=checks, is_definition=is_definition, layers=layers - 1)
                 decoded += _in_encodings(text, found, inside)
 
+        if cue_places and (places := cue_places()):
+            hits += weighing.near(text, places)
         if checks.injection and is_definition:
             hits += weighing.in_definition(text)
             _tidying.postpone()
@@ -141,7 +135,8 @@ class Detector:
         if checks.pii:
             _collect(hits, pii.find(text))
         # Of two hits on one key the first names it, and Kingfisher's names are the finer.
-        hits = take_pieces() + (elsewhere.result() if elsewhere else []) + hits
+        if keys := kingfisher_keys():
+            hits[:0] = providers.kingfisher_hits(text, keys)
         if hits:
             hits = [hit for hit in hits if not encodings.is_noise(text, hit.start, hit.end)]
         if self._given:
@@ -151,11 +146,6 @@ class Detector:
 
 def _moved(hits: Iterable[Hit], by: int) -> Iterable[Hit]:
     return (hit._replace(start=hit.start + by, end=hit.end + by) for hit in hits) if by else hits
-
-
-def _near_cues(cued: engines.Anchors, text: bytes) -> list[Hit]:
-    places = cued.find(text.translate(SKELETON))
-    return list(weighing.near(text, places[0])) if places else []
 
 
 def _collect(hits: list[Hit], more: Iterable[Hit]) -> None:

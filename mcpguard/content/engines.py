@@ -1,20 +1,23 @@
-"""Loads the two compiled matchers from their caches: Kingfisher's rules and Hyperscan databases of our anchors."""
+"""Hyperscan databases of our anchors, and the cache of what takes seconds to compile."""
 
 import contextlib
 import fcntl
 import hashlib
 import threading
+import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import hyperscan
-import kingfisher_sdk
 
 from mcpguard import folders
 
+T = TypeVar("T")
 
-def _cache() -> Path | None:
+
+def cache_folder() -> Path | None:
     """None where it cannot be made: the report of just that must still be redacted."""
     try:
         return folders.private(folders.cache() / "detectors")
@@ -22,20 +25,24 @@ def _cache() -> Path | None:
         return None
 
 
-def load_kingfisher() -> kingfisher_sdk.Scanner:
-    cache = _cache()
+def digest(recipe: object) -> str:
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
+
+
+def cached(name: str, build: Callable[[], bytes], load: Callable[[bytes], T]) -> T:
+    """`load` refuses a file that is damaged, or from another release or processor, and it is built anew."""
+    if not (folder := cache_folder()):
+        return load(build())
     with contextlib.ExitStack() as stack:
-        if cache:
-            # Compiling takes seconds. Of guards that start together, one does it and the others wait for its file.
-            with contextlib.suppress(OSError):
-                lock = stack.enter_context((cache / "compiling.lock").open("w"))
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            if any(cache.glob("*.vscdb")):
-                stack.close()
-        rules = kingfisher_sdk.Rules(cache=cache is not None, cache_dir=cache)
-    # No detection policy, which would let a comment switch a rule off, and no memory of earlier scans.
-    # Base64 is decoded by `encodings`, for every detector at once.
-    return kingfisher_sdk.Scanner(rules, base64=False, dedup=False)
+        # Of guards that start together, one builds it and the others wait for its file.
+        with contextlib.suppress(OSError):
+            fcntl.flock(stack.enter_context((folder / f"{name}.lock").open("w")), fcntl.LOCK_EX)
+        with contextlib.suppress(OSError, hyperscan.error, zlib.error):
+            return load((folder / name).read_bytes())
+        built = build()
+        with contextlib.suppress(OSError):
+            folders.write_atomically(folder / name, built)
+    return load(built)
 
 
 def return_freed_memory() -> None:
@@ -50,7 +57,8 @@ class Anchors:
     """Finds, in one pass, where the patterns of each group end."""
 
     def __init__(self, groups: Sequence[Sequence[str]], *, first_only: bool = False) -> None:
-        self._database = _database(groups, hyperscan.HS_FLAG_SINGLEMATCH * first_only)
+        flags = hyperscan.HS_FLAG_SINGLEMATCH * first_only
+        self._database = cached(f"{digest((groups, flags))}.hsdb", lambda: _compile(groups, flags), _load)
         self._threads = threading.local()
 
     def find(self, text: bytes) -> dict[int, list[int]]:
@@ -67,20 +75,15 @@ def _note(group: int, _start: int, end: int, _flags: int, found: dict[int, list[
     found[group].append(end)
 
 
-def _database(groups: Sequence[Sequence[str]], flags: int) -> hyperscan.Database:
-    cache = _cache()
-    path = cache and cache / f"{hashlib.sha256(repr((groups, flags)).encode()).hexdigest()[:32]}.hsdb"
-    if path:
-        # Hyperscan refuses a file that is damaged, or from another release or processor.
-        with contextlib.suppress(OSError, hyperscan.error):
-            return hyperscan.loadb(path.read_bytes(), hyperscan.HS_MODE_BLOCK)
+def _compile(groups: Sequence[Sequence[str]], flags: int) -> bytes:
     database = hyperscan.Database()
     database.compile(
         [pattern.encode() for group in groups for pattern in group],
         ids=[number for number, group in enumerate(groups) for _ in group],
         flags=flags,
     )
-    if path:
-        with contextlib.suppress(OSError):
-            folders.write_atomically(path, hyperscan.dumpb(database))
-    return database
+    return hyperscan.dumpb(database)
+
+
+def _load(compiled: bytes) -> hyperscan.Database:
+    return hyperscan.loadb(compiled, hyperscan.HS_MODE_BLOCK)

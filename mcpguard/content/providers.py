@@ -2,50 +2,23 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
-
-import kingfisher_sdk
 
 from mcpguard.content.findings import Category, Hit
 from mcpguard.content.judging import is_open_name, looks_like_key
+from mcpguard.content.kingfisher import Key
 from mcpguard.content.search import Probe, Regex
 
-# Kingfisher reads text with many NULs as UTF-16, and most of its rules want a space or quote after a key.
-_BLANKED = b"\0\x1b)]}<&,*\\#?" + bytes(range(0x80, 0x100))
-_FOR_KINGFISHER = bytes.maketrans(_BLANKED, b" " * len(_BLANKED))
-# These take in far more than the secret; `logins` and `assignments` find just the secret.
-_TOO_WIDE = ("private-key", "generic-credential-uri", "mongodb-connection-string", "curl-auth", "gcp-service-account",
-             "gcp-application-default")  # fmt: skip
 _IDENTIFIERS = ("-id", "-url", "-host", "-name", "-username", "-address", "-repository", "-domain", "-public-key")
 _NAME_BACKWARDS = re.compile(rb"\W++([\w-]+)")
 
 
-# Some of its rules take quadratic time on a flood of near-matches, so it is given a long text in pieces. Each comes
-# with enough of its neighbours for the longest key.
-_PIECE, _BEFORE, _AFTER = 32_768, 512, 2_304
-
-
-def pieces_of(text: bytes) -> Iterator[int]:
-    """Threads may share it, and each gets other pieces."""
-    return iter(range(0, len(text), _PIECE))
-
-
-def kingfisher_hits(scanner: kingfisher_sdk.Scanner, text: bytes, pieces: Iterator[int]) -> list[Hit]:
-    hits = []
-    for piece in pieces:
-        offset = piece and piece - _BEFORE
-        for finding in scanner.scan(text[offset : piece + _PIECE + _AFTER].translate(_FOR_KINGFISHER)):
-            location = finding.location
-            start, end = offset + location["start_offset"], offset + location["end_offset"]
-            if piece <= start < piece + _PIECE and (hit := _hit(_kind(finding.rule_id), text, start, end)):
-                hits.append(hit)
-    return hits
+def kingfisher_hits(text: bytes, keys: list[Key]) -> list[Hit]:
+    return [hit for kind, start, end in keys if (hit := _hit(kind, text, start, end))]
 
 
 def _hit(kind: str, text: bytes, start: int, end: int) -> Hit | None:
-    """Findings that Kingfisher calls invisible count too: the secret half of an AWS key is one."""
     secret = text[start:end]
-    if kind.startswith(_TOO_WIDE) or not looks_like_key(secret):
+    if not looks_like_key(secret):
         return None
     if kind == "aws-secret-access-key" and _has_open_name(text, start):
         return None
@@ -57,11 +30,6 @@ def _has_open_name(text: bytes, start: int) -> bool:
     """The rule for AWS secrets takes any 40 characters after the word `key` or `token`."""
     name = _NAME_BACKWARDS.match(text[max(start - 80, 0) : start][::-1])
     return name is not None and is_open_name(name[1][::-1].decode())
-
-
-@cache
-def _kind(rule: str) -> str:
-    return re.sub(r"^betterleaks\.|^veles\.secrets/|\.\d+$", "", rule)
 
 
 # Kingfisher wants exact lengths, a partner key nearby or a quote behind. A key that is cut short, stands alone or

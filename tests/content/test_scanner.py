@@ -267,10 +267,10 @@ def test_guards_share_one_cache_and_survive_its_damage(tmp_path):
         environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
         guards = [subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) for _ in range(count)]
         assert [guard.communicate()[0].count(b"[REDACTED:") for guard in guards] == [2] * count
-        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*db")}
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.*") if path.suffix != ".lock"}
 
     written = start(4)
-    assert len(written) == 4
+    assert {path.suffix for path in written} == {".hsdb", ".rules", ".vscdb"}
     assert start(1) == written
     for path in written:
         path.write_bytes(path.read_bytes()[:-100] + bytes(100 * [7]))

@@ -2,7 +2,8 @@
 
 # ruff: noqa: RUF001
 
-from mcpguard.content.folding import skeletal
+from mcpguard.content.engines import Anchors
+from mcpguard.content.folding import SKELETON, skeletal
 
 # Outside definitions only the text around one of these is read. Each signal that speaks to the model needs a cue,
 # rare in ordinary text. They are matched against `folding.SKELETON`, where any separator is a space.
@@ -62,4 +63,12 @@ _DISGUISES = (
     r"[a-z]\.[a-z]\.[a-z]\.[a-z][. ][a-z]\.",
     r"\xc2\xa0[a-z]{2,12}\xc2\xa0[a-z]",
 )
-ANCHORS = (*map(skeletal, _CUES), *_DISGUISES)
+
+
+class Cues:
+    def __init__(self) -> None:
+        self._anchors = Anchors([[*map(skeletal, _CUES), *_DISGUISES]])
+
+    def find(self, text: bytes) -> list[int] | None:
+        """Where they end."""
+        return self._anchors.find(text.translate(SKELETON)).get(0)
