@@ -11,7 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from mcpguard import __version__, folders
+from mcpguard import __version__, background, folders
 from mcpguard.audit import chain
 from mcpguard.audit.extras import require_extra
 from mcpguard.audit.logfile import RESERVE, LogFile
@@ -52,6 +52,7 @@ class SessionLog:
             start_shipper(self.path, otlp)
         self._signed = 0
         self._closed = False
+        self._expected: tuple[bytes, Callable[[], Object]] | None = None
         # The context fixes the order of the fields that every line starts with.
         header = {"v": chain.FORMAT, "seq": 0, "time": "", "session": self.session, "event": "", "prev": ""}
         processors = [_add_time, self._file.add_link, self._render]
@@ -70,14 +71,18 @@ class SessionLog:
             if self._file.count == 0:  # a session that could not start leaves no file
                 self.close()
 
+    def expect(self, wire: bytes) -> None:
+        """Take the digest of a large message while it is checked. It counts only if these very bytes are recorded."""
+        self._expected = wire, background.begin(_measure, wire)
+
     def message(self, fields: Object, wire: bytes, *, whole: bool) -> None:
         """Record a message. Both arguments are already redacted, and `fields` is ours to change."""
         if self._content == "metadata":
-            fields = _without_content(fields) | _measure(wire) | {"message": b"null"}
+            fields = _without_content(fields) | self._measured(wire) | {"message": b"null"}
         elif whole or len(wire) <= BODY_LIMIT:
             fields["message"] = wire
         else:
-            fields |= _measure(wire) | {"message_start": _start_of(wire, BODY_LIMIT), "message": b"null"}
+            fields |= self._measured(wire) | {"message_start": _start_of(wire, BODY_LIMIT), "message": b"null"}
         self._record("message", fields)
 
     def checkpoint(self) -> None:
@@ -108,6 +113,10 @@ class SessionLog:
         if self._file.count - self._signed >= CHECKPOINT_EVERY:
             self.checkpoint()
         self._logger.record(event, fields)
+
+    def _measured(self, wire: bytes) -> Object:
+        expected, self._expected = self._expected, None
+        return expected[1]() if expected and expected[0] is wire else _measure(wire)
 
     def _kept_of_text(self, text: str) -> Object:
         data = _bytes_of(text)

@@ -7,6 +7,7 @@ writes the record and only then forwards. Whatever raises on the way ends in `Re
 from collections.abc import Callable
 from functools import partial
 
+from mcpguard.background import WORTH_A_THREAD
 from mcpguard.content.scanner import Scanner
 from mcpguard.errors import GuardError
 from mcpguard.guard.call_rules import subject
@@ -201,6 +202,8 @@ class Session:
     def _pass(self, passage: Passage, agreed: Hold | None = None) -> None:
         if self._halted:
             raise Refusal(self._halted)
+        if len(passage.wire) > WORTH_A_THREAD and passage.direction is TO_HOST:
+            self._outlet.expect_record(passage.wire)
         self._checks.run(passage)
         call = passage.call
         if passage.questions and (prompt := self._consent.seek(passage, agreed)):

@@ -111,6 +111,9 @@ class World(Protocol):
 class Outlet(Protocol):
     def send(self, direction: Direction, wire: bytes, message: Json) -> None: ...
 
+    def expect_record(self, wire: bytes) -> None:
+        """A large message from the server is about to be checked, and will most likely be recorded as it is."""
+
     def record_message(self, fields: Object, wire: bytes, *, whole: bool) -> None:
         """Raises if the record could not be kept, as does `record`."""
 

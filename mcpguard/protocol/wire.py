@@ -9,12 +9,14 @@ from typing import Any
 
 import jiter
 import msgspec
+import orjson
 
 Json = Any
 Object = dict[str, Json]
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _SAMPLE, _MANY_KEYS = 16_384, 100
+_SPARE_LEVELS = 55  # orjson nests this much deeper than jiter
 _SURROGATE_ESCAPE = re.compile(rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})")
 
 
@@ -24,8 +26,8 @@ class Malformed(Exception):
 
 def parse(line: bytes) -> tuple[Json, bytes]:
     """The value and its canonical bytes. Refuses duplicate keys, NaN, bad UTF-8 and nesting past 200."""
-    if len(line) > _SAMPLE and line.count(b'":', 0, _SAMPLE) > _MANY_KEYS and (table := _decode_if_canonical(line)):
-        value, wire = table, line
+    if len(line) > _SAMPLE and (table := _parse_table(line)):
+        value, wire = table
     else:
         try:
             value = _decode(line)
@@ -65,13 +67,18 @@ def _decode(line: bytes) -> Json:
     )
 
 
-def _decode_if_canonical(line: bytes) -> Json:
-    """Twice as quick on rows of data: a line that encodes back to itself has no duplicate key and no rounded number."""
-    if b'": ' not in line[:100]:
-        with contextlib.suppress(ValueError):
-            value = jiter.from_json(line, allow_inf_nan=False, cache_mode="keys")
-            if _encode(value) == line:
-                return value
+def _parse_table(line: bytes) -> tuple[Json, bytes] | None:
+    """Thrice as quick on rows: a line that encodes back to itself has no duplicate key and no rounded number."""
+    sample = line[:_SAMPLE]
+    if sample.count(b'":') > _MANY_KEYS and b"\\u" not in sample:
+        with contextlib.suppress(ValueError, RecursionError, orjson.JSONEncodeError):
+            wire = msgspec.json.format(line, indent=-1) if b'": ' in sample[:100] else line
+            value = nested = msgspec.json.decode(wire)
+            for _ in range(_SPARE_LEVELS):
+                nested = [nested]
+            again = orjson.dumps(nested)
+            if len(again) == len(wire) + 2 * _SPARE_LEVELS and again.startswith(wire, _SPARE_LEVELS):
+                return value, wire
     return None
 
 

@@ -1,10 +1,12 @@
 """Content rules on every route by which a server's words reach the host."""
 
 import base64
+import hashlib
 import json
 
 import pytest
 
+from mcpguard.protocol.wire import encode
 from tests.guard.conversation import POISON, fake_key, meta, text, tool, words_of
 
 KEY = fake_key()
@@ -198,3 +200,13 @@ def test_the_model_hears_what_an_input_rule_did(converse, action, notice):
     talk = converse((STAFF % action).replace("output", "input"))
     assert notice in words_of(talk.run_tool("a", arguments={"who": "EMP-123456"}))
     assert words_of(talk.run_tool("a")) == "ok"
+
+
+@pytest.mark.parametrize("last_word", ["end", KEY])
+def test_the_digest_of_a_large_result_is_that_of_its_redacted_form(converse, last_word):
+    conversation = converse()
+    answer = conversation.run_tool("read", text("word " * 100_000 + last_word))
+    kept = encode({**answer, "result": text(answer["result"]["content"][0]["text"])})
+    record = conversation.log()[-1]
+    assert KEY.encode() not in kept
+    assert (record["size"], record["digest"]) == (len(kept), hashlib.sha256(kept).hexdigest())

@@ -121,10 +121,32 @@ def test_any_bytes_parse_or_are_refused(noise, start):
         assert parse(wire)[0] == value
 
 
-@pytest.mark.parametrize("last", ["0.1", "0.10000000000000000001", "1e400", '"\\u0041"', '"\\ud83d"', "2 "])
-def test_a_table_of_rows_is_read_as_strictly_as_a_small_message(last):
-    rows = b"[%b,%%b]" % b",".join([b'{"a":1,"b":0.5}'] * 2000)
+@pytest.mark.parametrize(
+    "last", ["0.1", "0.10000000000000000001", "1e400", "-0", "1" * 30, '"\\u0041"', '"\\ud83d"', "2 "]
+)
+@pytest.mark.parametrize("row", [b'{"a":1,"b":0.5}', b'{"a": 1,\r"b": "x y"}'])
+def test_a_table_of_rows_is_read_as_strictly_as_a_small_message(last, row):
+    rows = b"[%b,%%b]" % b",".join([row] * 2000)
+    assert b"\r" not in parse(rows % last.encode())[1]
     assert same(read(parse(rows % last.encode())[1]), read(rows % last.encode()))
-    for fault in (b'{"a":1,"a":1}', b'{"a\\u0000":1}', b"NaN", b"[" * 300 + b"]" * 300):
+    for fault in (b'{"a":1,"a":1}', b'{"a\\u0000":1}', b"NaN", b'"\xff"', b"1 2", b"[" * 100_000):
         with pytest.raises(Malformed):
             parse(rows % fault)
+
+
+@pytest.mark.parametrize("rows", [0, 3000])
+def test_the_limit_on_nesting_is_the_same_in_a_table(rows):
+    def nested(levels):
+        return b"[" + b'{"a":1},' * rows + b"[" * (levels - 1) + b"1" + b"]" * levels
+
+    assert parse(nested(200))[1] == nested(200)
+    with pytest.raises(Malformed, match="nested"):
+        parse(nested(201))
+
+
+@given(values(), SPELLINGS)
+def test_a_value_in_a_table_is_forwarded_as_it_is_alone(value, spelling):
+    line = write(value, **spelling).encode()
+    _, wire = parse(b"[" + b'{"a": 1}, ' * 2000 + line + b"]")
+    assert same(read(wire)[-1], value)
+    assert same(read(encode(parse(wire)[0]))[-1], value)
