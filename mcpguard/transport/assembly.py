@@ -91,7 +91,7 @@ class LiveSession:
                 with contextlib.suppress(GuardError):
                     self._adopt(with_earlier_own_layers(organisation, self.policy, invocation.grants))
             elif isinstance(error, CeilingError):
-                self._halt(str(error))
+                self.halt(str(error))
             if str(error) != self._last_policy_error:
                 self._last_policy_error = str(error)
                 self.outlet.note("policy", outcome="kept", error=str(error))
@@ -112,9 +112,9 @@ class LiveSession:
         try:
             admit(self._setup.invocation, self._setup.identity, policy)
         except GuardError as error:
-            self._halt(str(error))
+            self.halt(str(error))
 
-    def _halt(self, reason: str) -> None:
+    def halt(self, reason: str) -> None:
         self.guard.halt(reason)
         self._stop(reason)
 

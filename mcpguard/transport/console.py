@@ -1,4 +1,4 @@
-"""A session's stderr. A host that never reads it must not stop the session."""
+"""A session's stderr. A host that never reads it must not stop the session, nor make it grow."""
 
 import atexit
 import contextlib
@@ -7,38 +7,48 @@ import queue
 import threading
 from functools import cache
 
-_MAX_WAITING_LINES = 10_000
+_MAX_WAITING_BYTES = 4 * 2**20
 _TIME_TO_FLUSH = 0.5
 
 
 def show(line: str) -> None:
     """`line` is redacted and printable already."""
-    with contextlib.suppress(queue.Full):
-        _lines().put_nowait(f"{line}\n".encode(errors="replace"))
+    _console().show(f"{line}\n".encode(errors="replace"))
 
 
 def flush() -> None:
-    written = threading.Event()
-    with contextlib.suppress(queue.Full):
-        _lines().put_nowait(written)
+    _console().flush()
+
+
+class _Console:
+    """A thread, because the descriptor is shared with the host, whose writes would fail if we made it non-blocking."""
+
+    def __init__(self) -> None:
+        self._waiting: queue.SimpleQueue[bytes | threading.Event] = queue.SimpleQueue()
+        self._taken = self._written = 0  # bytes; each thread changes only its own count
+        threading.Thread(target=self._write_all, daemon=True).start()
+        atexit.register(self.flush)
+
+    def show(self, line: bytes) -> None:
+        if self._taken - self._written < _MAX_WAITING_BYTES:
+            self._taken += len(line)
+            self._waiting.put(line)
+
+    def flush(self) -> None:
+        written = threading.Event()
+        self._waiting.put(written)
         written.wait(_TIME_TO_FLUSH)
 
+    def _write_all(self) -> None:
+        while True:
+            line = self._waiting.get()
+            if isinstance(line, threading.Event):
+                line.set()
+                continue
+            self._written += len(line)
+            with contextlib.suppress(OSError):
+                while line:
+                    line = line[os.write(2, line) :]
 
-@cache
-def _lines() -> "queue.Queue[bytes | threading.Event]":
-    # A thread, because the descriptor is shared with the host, whose own writes would fail if we made it non-blocking.
-    lines: queue.Queue[bytes | threading.Event] = queue.Queue(_MAX_WAITING_LINES)
-    threading.Thread(target=_write_all, args=[lines], daemon=True).start()
-    atexit.register(flush)
-    return lines
 
-
-def _write_all(lines: "queue.Queue[bytes | threading.Event]") -> None:
-    while True:
-        line = lines.get()
-        if isinstance(line, threading.Event):
-            line.set()
-            continue
-        with contextlib.suppress(OSError):
-            while line:
-                line = line[os.write(2, line) :]
+_console = cache(_Console)

@@ -75,6 +75,8 @@ class ServerPeer(Peer):
     confined = False
     home: str | None = None
     """What `~` means to the server, if known."""
+    was_killed = False
+    """Whether `stop` had to end it with a signal."""
 
     def resolve(self, path: str) -> str | None:
         """`path` with its symlinks resolved as the server would, or None if that cannot be told."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # Hosts give us two seconds after closing stdin, and as little as one after SIGTERM.
 _TIME_TO_FINISH = 1.0
 _TIME_AFTER_TERM = 0.5
+_TIME_AFTER_STDIN_ENDS = 2.5
 _STDERR_LINE_LIMIT = 64 * 1024
 _LEFT_OUT = "[a line over 64 KiB was left out]"
 
@@ -44,8 +45,13 @@ class ProcessPeer(ServerPeer):
         self._stdin.write(line)
 
     async def run(self, inbox: Inbox) -> None:
+        async def write() -> None:
+            await self._stdin.run()
+            # No call can reach it any more. One that is exiting has time for its last words.
+            tasks.cancel_scope.deadline = anyio.current_time() + _TIME_AFTER_STDIN_ENDS
+
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._stdin.run)
+            tasks.start_soon(write)
             await pipes.read_messages(self._server.stdout, inbox, before=self._take_events)
             tasks.cancel_scope.cancel()
 
@@ -97,7 +103,8 @@ class ProcessPeer(ServerPeer):
             tasks.start_soon(insist)
             status = await anyio.to_thread.run_sync(self._server.wait)
             tasks.cancel_scope.cancel()
-        return 0 if signalled and status - 128 in (signal.SIGTERM, signal.SIGKILL) else status
+        self.was_killed = signalled and status - 128 in (signal.SIGTERM, signal.SIGKILL)
+        return 0 if self.was_killed else status
 
     def close(self) -> None:
         self._server.close()

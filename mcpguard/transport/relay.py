@@ -1,6 +1,7 @@
 """The one driver behind every transport: feeds a session from two peers, and ends it in good order."""
 
 import time
+from collections.abc import Callable, Coroutine
 
 import anyio
 
@@ -18,6 +19,9 @@ _BROKEN_POLICY_INTERVAL = 0.5
 # A script that pipes in its requests closes stdin before the server has booted.
 _TIME_FOR_LAST_ANSWERS = 5.0
 _TIME_FOR_LAST_OUTPUT = 1.0
+_CUT_OFF = "The server gave up its stdin or stdout without exiting, so it was stopped."
+
+_Waiting = Coroutine[object, object, None]
 
 
 async def relay(setup: Setup, host: Peer, server: ServerPeer) -> int:
@@ -87,7 +91,7 @@ class _Relay:
             return 1, self._failure
         if not died and (not status or guard.has_answered):
             return status, "The host closed the session."
-        reason = f"The server exited with status {status}."
+        reason = _CUT_OFF if self._server.was_killed else f"The server exited with status {status}."
         if not guard.has_answered and (cause := self._server.explain("\n".join(self.live.outlet.stderr_tail), status)):
             reason = self.live.scanner.scrub(f"{reason} {cause}")
         self.live.outlet.tell_user(reason)
@@ -98,12 +102,23 @@ class _Relay:
         self._ending.set()
 
     async def _read_host(self) -> None:
-        await self._host.run(_Inbox(self, TO_SERVER, self._server))
+        await self._host.run(_Inbox(self, TO_SERVER, self._server.is_behind, self._wait_for_server))
         self._host_left = True
         self._ending.set()
 
+    async def _wait_for_server(self) -> None:
+        """What the host sends meanwhile lies unread, where no call can time out. So this wait has to."""
+        while self._server.is_behind():
+            timeout = self.live.policy.limits.call_timeout
+            with anyio.move_on_after(timeout):
+                await self._server.drained()
+                return
+            if not self._host.is_behind():  # or else it is we who hold the server up
+                self.live.halt(f"The server did not read its input within limits.call_timeout ({timeout:g} s).")
+                return
+
     async def _read_server(self) -> None:
-        await self._server.run(_Inbox(self, TO_HOST, self._host))
+        await self._server.run(_Inbox(self, TO_HOST, self._host.is_behind, self._host.drained))
         self._server_left.set()
         self._ending.set()
 
@@ -144,12 +159,14 @@ class _Relay:
 
 
 class _Inbox:
-    def __init__(self, relay: _Relay, direction: Direction, receiver: Peer) -> None:
+    def __init__(
+        self, relay: _Relay, direction: Direction, is_behind: Callable[[], bool], ready: Callable[[], _Waiting]
+    ) -> None:
         self._relay = relay
         self._guard = relay.live.guard
         self._direction = direction
-        self.is_behind = receiver.is_behind
-        self.ready = receiver.drained
+        self.is_behind = is_behind
+        self.ready = ready
 
     @property
     def limit(self) -> int:

@@ -1,5 +1,6 @@
 """The ASGI application: Streamable HTTP at /mcp, in both eras, and /health."""
 
+import io
 from functools import lru_cache
 
 from mcpguard.notices import tell_user
@@ -13,6 +14,7 @@ from mcpguard.transport.http.replies import Receive, Refused, Scope, Send, respo
 from mcpguard.transport.http.sessions import Sessions
 
 _SESSION = "mcp-session-id"
+_MAX_HELD, _SMALL = 128 * 2**20, 64 * 1024
 _LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", revisions.LATEST_LEGACY)
 # Each sets up state for one client, which on the shared server would be everyone's.
 _LEGACY_ONLY = frozenset({"initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"})
@@ -22,6 +24,8 @@ class App:
     def __init__(self, sessions: Sessions, access: Access) -> None:
         self._sessions = sessions
         self._access = access
+        self._held = 0
+        """Bytes of the bodies of all open requests."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -53,7 +57,22 @@ class App:
 
     async def _post(self, headers: dict[str, str], receive: Receive, send: Send) -> None:
         _check_media_types(headers.get("content-type", ""), headers.get("accept", "*/*"))
-        message, wire = _parse(await _read_body(receive, self._sessions.setup.policy.limits.message_size))
+        limit = self._sessions.setup.policy.limits.message_size
+        body = io.BytesIO()
+        try:
+            while True:
+                event = await receive()
+                if event["type"] != "http.request":
+                    raise Refused(400, "The body was cut short.")
+                self._held += body.write(event["body"])
+                _check_size(body.tell(), limit, self._held)
+                if not event["more_body"]:
+                    break
+            await self._deliver(*_parse(body.getvalue()), headers, receive, send)
+        finally:
+            self._held -= body.tell()
+
+    async def _deliver(self, message: Json, wire: bytes, headers: dict[str, str], receive: Receive, send: Send) -> None:
         try:
             self._access.check_message(wire)
             is_modern = revisions.stateless_capabilities(member(message, "params")) is not None
@@ -142,18 +161,13 @@ def _check_media_types(content_type: str, accept: str) -> None:
             raise Refused(406, f"Send Accept: application/json, {EVENT_STREAM}.")
 
 
-async def _read_body(receive: Receive, limit: int) -> bytes:
-    chunks, size = [], 0
-    while True:
-        event = await receive()
-        if event["type"] != "http.request":
-            raise Refused(400, "The body was cut short.")
-        chunks.append(event["body"])
-        size += len(event["body"])
-        if size > limit:
-            raise Refused(413, f"The message is larger than limits.message_size ({limit:,} bytes).", code=Code.REFUSED)
-        if not event["more_body"]:
-            return b"".join(chunks)
+def _check_size(size: int, limit: int, held: int) -> None:
+    if size > limit:
+        raise Refused(413, f"The message is larger than limits.message_size ({limit:,} bytes).", code=Code.REFUSED)
+    # Small messages always pass: a cancellation or the user's answer is what ends an open request.
+    if size > _SMALL and held - size > _MAX_HELD:
+        reason = f"Requests of more than {_MAX_HELD // 2**20} MiB in all are still open. Wait for their answers."
+        raise Refused(503, reason, code=Code.REFUSED)
 
 
 def _parse(body: bytes) -> tuple[Json, bytes]:

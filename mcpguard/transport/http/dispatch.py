@@ -51,11 +51,13 @@ class Dispatcher:
         if method in ("initialize", INITIALIZED):
             self._handshake = done
 
-    async def drained(self) -> None:
+    def is_behind(self) -> bool:
         """The guard caps the requests in flight, but not the notifications and responses."""
-        if not self._notices.value:
-            async with self._notices:
-                pass
+        return not self._notices.value
+
+    async def drained(self) -> None:
+        async with self._notices:
+            pass
 
     async def flush(self) -> None:
         for told in list(self._untold):

@@ -46,7 +46,7 @@ class RemotePeer(ServerPeer):
             await anyio.sleep_forever()  # any way out of here cancels the group, which closes the dispatcher
 
     def is_behind(self) -> bool:
-        return True
+        return self._dispatcher is not None and self._dispatcher.is_behind()
 
     async def drained(self) -> None:
         if self._dispatcher:

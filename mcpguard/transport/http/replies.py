@@ -63,10 +63,14 @@ class Reply:
 
     def add(self, line: bytes) -> None:
         self._may_be_plain = False
+        if self.is_open and self._backlog > self._limit:  # a client that has stopped reading must not hold up others
+            self._lines.clear()
+            self.close()
+        self._backlog += len(line)
         self._put(line)
 
     def answer(self, line: bytes | None) -> None:
-        """None for a request that was cancelled."""
+        """None for a request that was cancelled. Answers are no backlog: those to a batch come all at once."""
         if line:
             self._put(line)
         self._due -= 1
@@ -78,15 +82,9 @@ class Reply:
         self._changed.set()
 
     def _put(self, line: bytes) -> None:
-        if not self.is_open:
-            return
-        if self._backlog > self._limit:  # a client that has stopped reading must not hold up the others
-            self._lines.clear()
-            self.close()
-            return
-        self._lines.append(line)
-        self._backlog += len(line)
-        self._changed.set()
+        if self.is_open:
+            self._lines.append(line)
+            self._changed.set()
 
     async def write(self, receive: Receive, send: Send) -> None:
         """Returns when all is written or the client has gone."""
