@@ -13,6 +13,8 @@ from tests.support import MCPGUARD, TOOLS, program, require
 
 HERE = Path(__file__).parent
 SCRIPTED = [sys.executable, str(HERE / "scripted_server.py")]
+SERVER = ["--", *SCRIPTED]
+MEGABYTE = 2**20
 CLIENTS = ["python-legacy", "python-modern", "typescript-legacy", "typescript-modern"]
 
 
@@ -39,6 +41,11 @@ def play(client, account, guard_arguments, calls, *, answer=None, env=None):
 
 def text_of(result):
     return "\n".join(block.get("text", "") for block in result["content"])
+
+
+def with_policy(account, text):
+    (account.folder / "policy.yaml").write_text(text)
+    return ["-p", account.folder / "policy.yaml", *SERVER]
 
 
 class BareHost:
@@ -94,10 +101,6 @@ class BareHost:
     def close(self):
         self.process.stdin.close()
         return self.process.wait(30)
-
-    def peak_memory(self):
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def logs_of(account):

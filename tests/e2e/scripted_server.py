@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -48,18 +49,16 @@ def act(id, name, arguments, line):
             return
         case "stop_reading":
             time.sleep(600)
-        case "endless_line":
-            for _ in range(arguments["megabytes"]):
-                write(b"x" * 2**20)
-            write(b"\n")
-        case "notifications":
-            note = {
-                "jsonrpc": "2.0",
-                "method": "notifications/message",
-                "params": {"data": "word " * arguments["words"]},
-            }
-            for _ in range(arguments["count"]):
-                write(json.dumps(note).encode() + b"\n")
+        case "close":
+            os.close(arguments["descriptor"])
+            time.sleep(600)
+        case "play":  # files, each so many times; the answer, if any, is among them
+            for path, times in arguments["files"]:
+                for _ in range(times):
+                    with open(path, "rb") as file:
+                        shutil.copyfileobj(file, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+            return
         case "stderr":
             for _ in range(arguments["count"]):
                 sys.stderr.write(arguments["line"] + "\n")
@@ -72,23 +71,37 @@ def act(id, name, arguments, line):
     say(id, "done")
 
 
+def reach(stage):
+    """`--crash STAGE` and `--hang STAGE` name "start", a method or "end"."""
+    if sys.argv[-2:] == ["--crash", stage]:
+        os._exit(3)
+    if sys.argv[-2:] == ["--hang", stage]:
+        time.sleep(600)
+
+
+def serve(request, line):
+    id, method, params = request.get("id"), request.get("method"), request.get("params", {})
+    reach(method)
+    if method == "initialize":
+        about = {"name": "scripted", "version": "1"}
+        reply(id, {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": about})
+    elif method == "tools/list":
+        description = os.environ.get("DESCRIPTION", "Says done.")
+        reply(id, {"tools": [{"name": "echo", "description": description, "inputSchema": {"type": "object"}}]})
+    elif method == "tools/call":
+        act(id, params["name"], params.get("arguments", {}), line)
+
+
 def main():
     if "--die" in sys.argv:
         open(sys.argv[-1]).close()
+    reach("start")
     write(b"Scripted server, ready.\n")
     for line in sys.stdin.buffer:
-        request = json.loads(line)
-        id, method, params = request.get("id"), request.get("method"), request.get("params", {})
-        if method == "initialize":
-            about = {"name": "scripted", "version": "1"}
-            reply(
-                id, {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": about}
-            )
-        elif method == "tools/list":
-            description = os.environ.get("DESCRIPTION", "Says done.")
-            reply(id, {"tools": [{"name": "echo", "description": description, "inputSchema": {"type": "object"}}]})
-        elif method == "tools/call":
-            act(id, params["name"], params.get("arguments", {}), line)
+        message = json.loads(line)
+        for request in message if isinstance(message, list) else [message]:
+            serve(request, line)
+    reach("end")
 
 
 main()

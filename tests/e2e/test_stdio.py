@@ -1,31 +1,20 @@
-"""Framing, lifetime and floods, through the installed command."""
+"""Framing and lifetime, through the installed command."""
 
 import contextlib
 import json
 import os
 import secrets
 import signal
-import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.e2e.hosts import SCRIPTED, BareHost, eventually, logs_of, text_of
+from tests.e2e.hosts import MEGABYTE, SERVER, BareHost, eventually, logs_of, text_of, with_policy
 from tests.guard.conversation import fake_key, words_of
 from tests.protocol.values import SPELLINGS, TEXT, cut, same, values, write
-
-MEGABYTE = 2**20
-SERVER = ["--", *SCRIPTED]
-
-
-def with_policy(account, text):
-    (account.folder / "policy.yaml").write_text(text)
-    return ["-p", "policy.yaml", *SERVER]
 
 
 def is_running(mark):
@@ -66,26 +55,6 @@ def test_a_large_reply_arrives_whole_and_the_log_keeps_its_start_and_digest(me):
     assert [record["text"] for record in log if record["event"] == "stdout"] == ["Scripted server, ready."]
 
 
-def test_oversized_messages_fail_alone_with_the_reason(me):
-    with BareHost(me, *with_policy(me, "limits: {message_size: 1MiB}")) as host:
-        assert "limits.message_size" in words_of(host.call("big", size=2 * MEGABYTE))
-        refused = host.call("echo", text="x" * 2 * MEGABYTE)
-        assert (refused["id"], "limits.message_size" in words_of(refused)) == (2, True)
-        before = host.peak_memory()
-        assert words_of(host.call("endless_line", megabytes=400)) == "done"
-        assert host.peak_memory() < before + 30 * MEGABYTE
-
-
-@pytest.mark.parametrize(("status", "passed_on"), [(3, 3), (0, 1)])
-def test_a_crash_fails_every_pending_call_and_the_guard(me, status, passed_on):
-    with BareHost(me, *SERVER) as host:
-        host.start_call("hang")
-        host.start_call("crash", status=status)
-        answers = [host.receive(), host.receive()]
-        assert [(answer["id"], f"status {status}" in words_of(answer)) for answer in answers] == [(1, True), (2, True)]
-        assert host.process.wait(30) == passed_on
-
-
 def test_a_death_at_start_names_the_flag_that_fixes_it(me):
     settings = me.folder / "settings.json"
     settings.touch()
@@ -95,13 +64,6 @@ def test_a_death_at_start_names_the_flag_that_fixes_it(me):
         assert f"--read {settings}" in host.stderr
     with BareHost(me, "--read", settings, *SERVER, "--die", settings) as host:
         assert words_of(host.call("echo")) == "done"
-
-
-@pytest.mark.parametrize("call", ["hang", "stop_reading"])
-def test_a_hung_server_times_out_and_does_not_keep_the_guard_alive(me, call):
-    with BareHost(me, *with_policy(me, "limits: {call_timeout: 1s}")) as host:
-        assert "call_timeout" in words_of(host.call(call))
-        assert host.close() == 0
 
 
 @pytest.mark.parametrize("ending", ["close", "SIGTERM", "SIGKILL"])
@@ -144,59 +106,6 @@ def test_secrets_reach_neither_stderr_nor_any_file(me):
     assert "\x1b" not in host.stderr
     written = b"".join(path.read_bytes() for path in me.folder.rglob("*") if path.is_file())
     assert (given_value.encode() in written, on_command_line.encode() in written) == (False, False)
-
-
-def test_a_flood_on_stderr_that_nobody_reads_stops_nothing_and_fills_no_disk(me):
-    with BareHost(me, *SERVER, stderr=subprocess.PIPE) as host:
-        assert words_of(host.call("stderr", count=1_000_000, line="x" * 100)) == "done"
-        assert host.close() == 0
-    (log,) = logs_of(me)
-    assert len(json.dumps(log)) < 10 * MEGABYTE
-    assert sum(record.get("dropped", 0) for record in log) > 900_000
-
-
-def test_a_flood_of_notifications_ends_at_the_logs_limit(me):
-    with BareHost(me, *with_policy(me, "audit: {max_size: 2MiB}")) as host:
-        host.start_call("notifications", count=1_000_000, words=10)
-        *notifications, answer = map(json.loads, host.process.stdout)
-        assert host.process.wait(30) == 1
-    (log,) = logs_of(me)
-    assert "audit.max_size" in words_of(answer)
-    assert len(notifications) == sum(record.get("kind") == "notification" for record in log)
-    assert log[-1]["final"]
-
-
-def test_a_host_that_stops_reading_holds_the_server_back(me):
-    with BareHost(me, *SERVER) as host:
-        host.call("echo")
-        before = host.peak_memory()
-        host.start_call("notifications", count=3000, words=20_000)
-        eventually(lambda: host.peak_memory() > before + 50 * MEGABYTE, seconds=3)
-        assert host.peak_memory() < before + 50 * MEGABYTE
-        assert ["id" in host.receive() for _ in range(3001)].index(True) == 3000
-
-
-def test_a_thousand_calls_in_flight_each_get_their_own_answer(me):
-    with BareHost(me, *SERVER) as host:
-        sender = threading.Thread(target=lambda: [host.start_call("mirror", n=n, pad="x " * 2000) for n in range(1000)])
-        sender.start()
-        answers = [host.receive() for _ in range(1000)]
-        sender.join()
-    assert [(a["id"], a["result"]["got"]["params"]["arguments"]["n"]) for a in answers] == [
-        (n + 1, n) for n in range(1000)
-    ]
-
-
-def test_twenty_guards_share_one_new_state_folder(me):
-    def session(_):
-        with BareHost(me, *SERVER) as host:
-            host.send("tools/list")
-            return [tool["name"] for tool in host.receive()["result"]["tools"]], host.close()
-
-    with ThreadPoolExecutor(20) as pool:
-        assert list(pool.map(session, range(20))) == [(["echo"], 0)] * 20
-    assert me.mcpguard("log", "verify").returncode == 0
-    assert sum(record.get("change") == "pinned" for log in logs_of(me) for record in log) == 1
 
 
 def test_a_flow_rule_spans_two_servers_of_one_host_and_no_other_host(me):

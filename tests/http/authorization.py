@@ -3,16 +3,27 @@
 import base64
 import hashlib
 import secrets
+import sys
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.http.scripted import Remote, Scripted
 
 
+def browser(folder):
+    """A value for $BROWSER that follows redirects, and writes on stdout as real ones do."""
+    script = (
+        "import sys, urllib.request as web; print('opening'); web.build_opener(web.ProxyHandler({})).open(sys.argv[1])"
+    )
+    (folder / "browser.py").write_text(script)
+    return f"{sys.executable} {folder / 'browser.py'} %s"
+
+
 class Issuer(Scripted):
     """Its user agrees to everything at once. Refresh tokens work one time."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, port=0, invent=lambda purpose: secrets.token_urlsafe(24)):
+        super().__init__(port)
+        self._invent = invent
         self.name_in_metadata = self.name_in_redirect = self.origin
         self.lifetime = 3600
         self.access = {}
@@ -44,7 +55,7 @@ class Issuer(Scripted):
         exchange.reply(200, metadata)
 
     def _register(self, exchange):
-        id = secrets.token_hex(8)
+        id = self._invent("client")
         self._clients[id] = exchange.message["redirect_uris"]
         exchange.reply(201, exchange.message | {"client_id": id})
 
@@ -66,7 +77,7 @@ class Issuer(Scripted):
             consent = consent if consent and consent["code_challenge"] == proof.decode() else None
         if not consent or any(form.get(key) != consent[key] for key in ("client_id", "resource")):
             return exchange.reply(400, {"error": "invalid_grant"})
-        access, refresh = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
+        access, refresh = self._invent("access"), self._invent("refresh")
         self.access[access] = self.refresh[refresh] = consent
         self.issued += [access, refresh]
         self.grants.append(form["grant_type"])
@@ -77,8 +88,8 @@ class Issuer(Scripted):
 class Protected(Remote):
     """The tool `write` needs the scope of that name."""
 
-    def __init__(self, issuer):
-        super().__init__()
+    def __init__(self, issuer, port=0):
+        super().__init__(port)
         self.issuer = issuer
         self.resource = self.url
 

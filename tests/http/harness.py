@@ -101,8 +101,9 @@ def listening(argv_for_port, **options):
 
 
 class Serve(Process):
-    def __init__(self, *flags, command=PLAIN_SERVER, env=None):
-        super().__init__([MCPGUARD, "serve", "--port", 0, *flags, "--", *command], env, stdin=subprocess.DEVNULL)
+    def __init__(self, *flags, command=PLAIN_SERVER, env=None, launcher=()):
+        argv = [*launcher, MCPGUARD, "serve", "--port", 0, *flags, "--", *command]
+        super().__init__(argv, env, stdin=subprocess.DEVNULL)
         started = eventually(self._announcement)
         self.url = started["url"]
         self.token_file = started["file"] and Path(started["file"])

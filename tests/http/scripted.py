@@ -71,8 +71,8 @@ class Seen(NamedTuple):
 class Scripted(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Exchange)
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), Exchange)
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.seen = []
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -92,8 +92,8 @@ def text(value):
 class Remote(Scripted):
     """A legacy Streamable HTTP server with sessions. `on[method or verb]` replaces what it does."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, port=0):
+        super().__init__(port)
         self.url = f"{self.origin}/mcp"
         self.sessions = set()
         self.on = {}

@@ -3,13 +3,12 @@
 import re
 import secrets
 import stat
-import sys
 import time
 
 import httpx2
 import pytest
 
-from tests.http.authorization import Issuer, Protected
+from tests.http.authorization import Issuer, Protected, browser
 from tests.http.harness import HELLO, Host, call, eventually, logs_in, request, text_of
 from tests.http.scripted import text
 from tests.support import program
@@ -17,12 +16,7 @@ from tests.support import program
 
 @pytest.fixture(autouse=True)
 def _browser(tmp_path, monkeypatch):
-    """Follows redirects, and writes on stdout as real ones do."""
-    script = (
-        "import sys, urllib.request as web; print('opening'); web.build_opener(web.ProxyHandler({})).open(sys.argv[1])"
-    )
-    (tmp_path / "browser.py").write_text(script)
-    monkeypatch.setenv("BROWSER", f"{sys.executable} {tmp_path / 'browser.py'} %s")
+    monkeypatch.setenv("BROWSER", browser(tmp_path))
 
 
 @pytest.fixture

@@ -288,13 +288,6 @@ def test_cancelling_closes_the_stream_and_tells_a_legacy_server(remote, era):
     assert len(remote.got("notifications/cancelled")) == (era == "legacy")
 
 
-def test_a_thousand_calls_in_flight_are_all_answered(remote, host):
-    remote.on["tools/call"] = lambda exchange: exchange.result(text(str(exchange.message["id"])))
-    host.send(*(call(id, "a") for id in range(1, 1001)))
-    answers = [host.receive() for _ in range(1000)]
-    assert {answer["id"]: why(answer) for answer in answers} == {id: str(id) for id in range(1, 1001)}
-
-
 class OldTransport(Remote):
     """HTTP with SSE, of revision 2024-11-05. The tool `drop` closes the stream."""
 

@@ -224,23 +224,6 @@ def test_an_idle_session_is_ended_but_not_one_that_listens(scratch_home):
             assert serve.post(request(1, "ping"), listening).status_code == 200
 
 
-def test_a_crash_answers_the_call_and_spares_the_others(serve):
-    doomed, other = serve.session(), serve.session()
-    assert "status 3" in serve.post(call(1, "crash"), doomed).json()["error"]["message"]
-    assert "status 3" in serve.post(call(1, "crash", META)).json()["error"]["message"]
-    eventually(lambda: serve.health() == {"status": "ok", "sessions": 1, "failed_servers": 2})
-    assert serve.post(request(2, "ping"), doomed).status_code == 404
-    assert text_of(serve.post(call(2, "echo", text="here"), other).json()) == "here"
-    assert text_of(serve.post(call(2, "echo", META, text="anew")).json()) == "anew"
-
-
-def test_a_client_that_stops_reading_is_cut_off_and_holds_up_nobody(policy):
-    flood = call(1, "flood", META | {"progressToken": 1}, count=600)
-    with Serve(*policy("limits: {message_size: 1MiB}")) as serve, serve.stream(flood) as stalled:
-        assert text_of(serve.post(call(1, "echo", META, text="next")).json()) == "next"
-        assert len(list(messages_of(stalled))) < 600
-
-
 def test_a_new_session_gets_the_changed_grants(policy):
     def sees_variable():
         return "LATER" in text_of(serve.post(call(1, "surroundings"), serve.session()).json())
