@@ -1,6 +1,5 @@
 """Strict JSON. Peers only ever get our own encoding of what we parsed, so they cannot read it another way."""
 
-import contextlib
 import json
 import re
 import secrets
@@ -9,14 +8,13 @@ from typing import Any
 
 import jiter
 import msgspec
-import orjson
+
+from mcpguard.protocol.rows import SAMPLE, parse_rows
 
 Json = Any
 Object = dict[str, Json]
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
-_SAMPLE, _MANY_KEYS = 16_384, 100
-_SPARE_LEVELS = 55  # orjson nests this much deeper than jiter
 _SURROGATE_ESCAPE = re.compile(rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})")
 
 
@@ -26,7 +24,7 @@ class Malformed(Exception):
 
 def parse(line: bytes) -> tuple[Json, bytes]:
     """The value and its canonical bytes. Refuses duplicate keys, NaN, bad UTF-8 and nesting past 200."""
-    if len(line) > _SAMPLE and (table := _parse_table(line)):
+    if len(line) > SAMPLE and (table := parse_rows(line)):
         value, wire = table
     else:
         try:
@@ -65,21 +63,6 @@ def _decode(line: bytes) -> Json:
     return jiter.from_json(
         line, allow_inf_nan=False, cache_mode="keys", catch_duplicate_keys=True, float_mode="decimal"
     )
-
-
-def _parse_table(line: bytes) -> tuple[Json, bytes] | None:
-    """Thrice as quick on rows: a line that encodes back to itself has no duplicate key and no rounded number."""
-    sample = line[:_SAMPLE]
-    if sample.count(b'":') > _MANY_KEYS and b"\\u" not in sample:
-        with contextlib.suppress(ValueError, RecursionError, orjson.JSONEncodeError):
-            wire = msgspec.json.format(line, indent=-1) if b'": ' in sample[:100] else line
-            value = nested = msgspec.json.decode(wire)
-            for _ in range(_SPARE_LEVELS):
-                nested = [nested]
-            again = orjson.dumps(nested)
-            if len(again) == len(wire) + 2 * _SPARE_LEVELS and again.startswith(wire, _SPARE_LEVELS):
-                return value, wire
-    return None
 
 
 def _decode_lone_surrogates(line: bytes, error: ValueError) -> Json:

@@ -1,11 +1,12 @@
 from decimal import Decimal
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcpguard.protocol.framing import LineSplitter, Oversized, frame
 from mcpguard.protocol.messages import Remains, classify
+from mcpguard.protocol.rows import parse_rows
 from mcpguard.protocol.wire import Malformed, encode, parse
 from tests.protocol.values import SPELLINGS, cut, read, same, values, write
 
@@ -150,3 +151,28 @@ def test_a_value_in_a_table_is_forwarded_as_it_is_alone(value, spelling):
     _, wire = parse(b"[" + b'{"a": 1}, ' * 2000 + line + b"]")
     assert same(read(wire)[-1], value)
     assert same(read(encode(parse(wire)[0]))[-1], value)
+
+
+NUMBERS = st.from_regex(r"-?(0|[1-9][0-9]{0,20})(\.[0-9]{1,20})?([eE][+-]?[0-9]{1,4})?", fullmatch=True)
+
+
+@given(st.lists(NUMBERS | st.floats(allow_nan=False, allow_infinity=False).map(repr), max_size=3), st.integers(0, 60))
+@settings(max_examples=400)
+def test_the_shortcut_for_rows_rounds_no_number(numbers, shift):
+    line = b'["%b",%b[%b]]' % (b"x" * shift, b'{"a":1},' * 2555, ",".join(numbers).encode())
+    if table := parse_rows(line):
+        assert read(encode(table[0])) == read(table[1]) == read(line)
+
+
+@pytest.mark.parametrize(
+    ("last", "is_taken"),
+    [
+        (b"9.5e-05,1.50,1E2,1e+22", True),
+        (b"0.10000000000000000001", False),
+        (b"1e-999", False),
+        (b'{"a":1.0,"a":1.00}', False),
+        (b'{"1.0":1,"1.00":1},"1.0\\u0030"', False),
+    ],
+)
+def test_the_shortcut_for_rows_bears_with_another_spelling_of_a_number_and_no_more(last, is_taken):
+    assert bool(parse_rows(b"[%b%b]" % (b'{"a":1},' * 3000, last))) is is_taken
