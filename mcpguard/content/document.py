@@ -6,11 +6,15 @@ key stands before its value just as it does in a config file.
 
 import codecs
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
+
+import orjson
 
 from mcpguard.content.findings import Hit, Json, Path
 from mcpguard.content.search import unicode, utf8
+
+_STRIDE = 32  # items of a long list that are passed over at a time
 
 
 class Place(NamedTuple):
@@ -46,18 +50,25 @@ def from_value(value: Json) -> bytes:
     return from_wire(utf8(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=float)))
 
 
-def places(value: Json, text: bytes) -> Iterator[Place]:
-    """Every key and string, in the order of the text."""
+def places(value: Json, text: bytes, next_wanted: Callable[[], int] = lambda: 0) -> Iterator[Place]:
+    """Every key and string, in the order of the text. Rows that end before the offset `next_wanted` may be left out."""
     position = 0
-    for path, in_key, string in _strings(value):
+
+    def passes_over(rows: Json) -> bool:
+        nonlocal position
+        if is_before := (wanted := next_wanted()) > position and 0 <= (end := _end_of(rows, text, position)) <= wanted:
+            position = end
+        return is_before
+
+    for path, in_key, string in _strings(value, (), passes_over):
         start = text.index(b'"', position) + 1
         end = start + len(string if string.isascii() else utf8(string))
         position = end + 1
         yield Place(path, in_key, string, start, end)
 
 
-def _strings(value: Json) -> Iterator[tuple[Path, bool, str]]:
-    pending: list[tuple[Path, bool, Json]] = [((), False, value)]
+def _strings(value: Json, path: Path, passes_over: Callable[[Json], bool] | None) -> Iterator[tuple[Path, bool, str]]:
+    pending: list[tuple[Path, bool, Json]] = [(path, False, value)]
     while pending:
         path, in_key, item = pending.pop()
         if isinstance(item, str):
@@ -66,15 +77,36 @@ def _strings(value: Json) -> Iterator[tuple[Path, bool, str]]:
             for key in reversed(item):
                 below = (*path, key)
                 pending += (below, False, item[key]), (below, True, str(key))
+        elif isinstance(item, list) and passes_over and len(item) > _STRIDE:
+            for first in range(0, len(item), _STRIDE):
+                if not passes_over(rows := item[first : first + _STRIDE]):
+                    for index, row in enumerate(rows, first):
+                        yield from _strings(row, (*path, index), None)  # or each level would be measured anew
         elif isinstance(item, list | tuple):
             pending += [((*path, index), False, item[index]) for index in range(len(item) - 1, -1, -1)]
+
+
+def _end_of(rows: Json, text: bytes, position: int) -> int:
+    """Where their last string ends, or -1 if that is hard to tell. Escaped or not, they have as many quotes."""
+    try:
+        encoded = orjson.dumps(rows, default=float)
+    except orjson.JSONEncodeError:
+        return -1
+    if not (quotes := encoded.count(b'"')):
+        return position
+    last = text[position : position + 2 * len(encoded)].replace(b'"', b" ", quotes - 1).find(b'"')
+    return last if last < 0 else position + last + 1
 
 
 def locate(hits: list[Hit], value: Json, text: bytes) -> Iterator[tuple[Place, list[Hit]]]:
     """The hits of each string, in its own characters. A hit that runs over several strings is cut to each."""
     waiting = sorted(hits, key=lambda hit: hit.start, reverse=True)
     running: list[Hit] = []
-    for place in places(value, text):
+
+    def next_wanted() -> int:
+        return 0 if running else waiting[-1].start
+
+    for place in places(value, text, next_wanted):
         if place.in_key and running:  # keys hold the message together: only a hit that starts in one is its own
             own = []
         else:

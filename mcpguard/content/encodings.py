@@ -79,23 +79,31 @@ def _runs(text: bytes, starts: list[int]) -> Iterator[_Run]:
     for start in sorted(set(starts)):
         if start < end:
             continue
-        is_base64, holds_text = _glance(text, start)
-        if not holds_text:
+        end = run_end(_RUN, text, start, start + _GLANCE)
+        is_base64, decoded = _glance(text[start:end])
+        if not is_text(decoded):
+            end = start
             continue
-        end = run_end(_RUN if is_base64 else _HEX_RUN, text, start)
-        width = line = end - start
-        while is_base64 and line == width and width in _LINE_WIDTHS and (following := _NEXT_LINE.match(text, end)):
-            end, line = following.end(), len(following[1])
-        end = run_end(_PADDING, text, end)
-        if is_text(decoded := _decode(text[start:end], is_base64)):
-            yield _Run(start, end, decoded, is_base64)
+        width = end - start
+        if width == _GLANCE or width in _LINE_WIDTHS:
+            end = _end_of_long_run(text, start, is_base64)
+            if not is_text(decoded := _decode(text[start:end], is_base64)):
+                continue
+        yield _Run(start, end := run_end(_PADDING, text, end), decoded, is_base64)
 
 
-def _glance(text: bytes, start: int) -> tuple[bool, bool]:
-    """Whether the run is base64 and not hexadecimal, and whether it starts as text."""
-    glance = text[start : run_end(_RUN, text, start, start + _GLANCE)]
-    is_base64 = bool(glance.strip(b"0123456789abcdefABCDEF"))
-    return is_base64, is_text(_decode(glance, is_base64))
+def _end_of_long_run(text: bytes, start: int, is_base64: bool) -> int:
+    end = run_end(_RUN if is_base64 else _HEX_RUN, text, start)
+    width = line = end - start
+    while is_base64 and line == width and width in _LINE_WIDTHS and (following := _NEXT_LINE.match(text, end)):
+        end, line = following.end(), len(following[1])
+    return end
+
+
+def _glance(digits: bytes) -> tuple[bool, bytes]:
+    """Whether they are base64 and not hexadecimal, and what they hold."""
+    is_base64 = bool(digits.strip(b"0123456789abcdefABCDEF"))
+    return is_base64, _decode(digits, is_base64)
 
 
 def _decode(run: bytes, is_base64: bool) -> bytes:
@@ -125,7 +133,7 @@ def binary_files(text: bytes, has_other_than_digits: Callable[[bytes], object]) 
         if (
             end - start > SMALLEST_FILE
             and text.endswith((b'"data":"', b'"blob":"'), 0, start)
-            and not _glance(text, start)[1]
+            and not is_text(_glance(text[start : run_end(_RUN, text, start, start + _GLANCE)])[1])
         ):
             padding = text.count(b"=", end - 2, end)
             if not has_other_than_digits(text[start : end - padding]):

@@ -74,6 +74,22 @@ def test_every_string_is_where_the_document_says(value):
             assert text[place.start : place.end].decode(errors="surrogatepass") == place.string
 
 
+@given(st.lists(values, min_size=1, max_size=3), st.integers(33, 120), st.floats(0, 1))
+def test_passing_over_rows_loses_no_string_from_the_wanted_place_on(rows, count, share):
+    value = {"rows": (rows * count)[:count], "numbers": [1e-7] * 40, "last": "word"}
+    for text in document.from_wire(encode(value)), document.from_value(value):
+        wanted = int(share * len(text))
+        every, some = list(document.places(value, text)), list(document.places(value, text, lambda at=wanted: at))
+        assert set(some) <= set(every)
+        assert [place for place in some if place.end >= wanted] == [place for place in every if place.end >= wanted]
+
+
+def test_rows_before_the_wanted_place_are_passed_over():
+    value = [{"name": 'a "b"\n', "n": Decimal("1.50")}] * 1000
+    text = document.from_wire(encode(value))
+    assert 3 <= len(list(document.places(value, text, lambda: len(text) - 20))) < 100
+
+
 @given(values, st.booleans())
 def test_redaction_keeps_the_shape_and_leaves_the_original_alone(value, is_definition):
     guarded, before = Guarded(pii=True), copy.deepcopy(value)
