@@ -8,14 +8,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from mcpguard import background
-from mcpguard.content import assignments, encodings, engines, hidden, logins, markers, pii, providers
+from mcpguard.content import assignments, encodings, engines, hidden, logins, markers, pii, providers, tables
 from mcpguard.content.findings import Category, Hit
 from mcpguard.content.given import GivenSecrets
 from mcpguard.content.injection import cues, weighing
 from mcpguard.content.kingfisher import Kingfisher
 from mcpguard.errors import GuardError
 
-_SECRET_PROBES = (*providers.PROBES, assignments.PROBE, assignments.QUALIFIED_PROBE, *logins.PROBES)
+_SECRET_PROBES = (*providers.PROBES, assignments.PROBE, assignments.QUALIFIED_PROBE, *logins.PROBES, *tables.PROBES)
 _PROBES = (*_SECRET_PROBES, *hidden.PROBES)
 _ANCHORS = (
     *(probe.anchors for probe in _PROBES),

@@ -45,7 +45,7 @@ _SECRET_KEYS = _set(
 )
 _OPEN_KEYS = _set(
     "public pub publishable site cache primary foreign partition sort row object idempotency routing lookup hash"
-    " unique index map group project issue message dedup shard range gpg host socket context state item meta"
+    " unique index map group project issue message dedup shard range gpg host kms socket context state item meta"
 )
 _OPEN_TOKENS = _set(
     "page paging pagination next prev previous continuation continue cursor sync resume progress cancel cancellation"
@@ -67,6 +67,8 @@ def sense(name: str) -> Sense:
         return Sense.NONE if before in _NOT_PASSWORDS else Sense.PASSWORD
     if last.endswith("secret"):
         return Sense.SECRET
+    if name in ("ClientToken", "clientToken"):  # AWS's name for the id of a request
+        return Sense.MAYBE
     if last.endswith(("token", "key")):
         qualifier = last.removesuffix("token").removesuffix("key") or before
         if qualifier in (_OPEN_KEYS if last.endswith("key") else _OPEN_TOKENS):
@@ -93,7 +95,8 @@ _TEMPLATE = re.compile(
 _REFERENCE = re.compile(
     rb"(?i)[a-z][a-z0-9+]{1,15}://|(?:~|\.\.?)/|(?-i:/(?:[a-z._-]+\d?/)+[\w.-]*$|/[a-z]+\d?$)|[a-z]:\\|arn:|urn:|(?:env|file|vault|ref):"
     rb"|(?:github|gitlab|bitbucket):[\w.-]+/"
-    rb"|[\w./-]+\.(?:pem|key|json|txt|crt|ya?ml|js|ts|py|html?|md)$|[~^<>=v]*\d+\.\d+[.\w-]{0,12}$|\d{4}-\d\d-\d\d|sha\d+[-:]"
+    rb"|[\w./=-]+\.(?:pem|key|json|txt|crt|ya?ml|js|ts|py|html?|md|jpe?g|png|webp|pdf|csv|parquet|log|gz|zip|mp[34])$"
+    rb"|[~^<>=v]*\d+\.\d+[.\w-]{0,12}$|\d{4}-\d\d-\d\d|sha\d+[-:]"
     rb"|0x[0-9a-f]{1,16}$|0x[0-9a-f]{40}$|#[0-9a-f]{3,8}$|\\x[0-9a-f]{2}|pk_(?:live|test)_"
     rb"|(?:none|null|nil|true|false|undefined|string|str|bytes|bool(?:ean)?|number|object|any|unknown|optional|required"
     rb"|yes|no|on|off|empty|default|include|omit|same-origin|text|value|hidden|enabled|disabled|basic|bearer)\??$"
@@ -150,6 +153,10 @@ def is_setting(value: bytes) -> bool:
     return not value or _SETTING.match(value[:SAMPLE]) is not None
 
 
+def is_uuid(value: bytes) -> bool:
+    return _UUID.match(value) is not None
+
+
 def has_digit(value: bytes) -> bool:
     return len(value.translate(None, b"0123456789")) < len(value)
 
@@ -186,7 +193,7 @@ def judge(value: bytes, meaning: Sense) -> Verdict:
     if b" " in value or not value.isascii():
         return Verdict.ORDINARY
     if meaning is Sense.MAYBE:
-        return Verdict.WEAK if len(value) >= 24 and not _UUID.match(value) and looks_random(value) else Verdict.ORDINARY
+        return Verdict.WEAK if len(value) >= 24 and not is_uuid(value) and looks_random(value) else Verdict.ORDINARY
     is_words = _ONLY_WORDS.match(value) is not None
     if len(value) >= (16 if is_words else 12) and looks_random(value):
         return Verdict.STRONG

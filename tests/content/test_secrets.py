@@ -269,6 +269,7 @@ def test_ordinary_text_has_no_findings(guarded):
         "token_url = https://host.test/oauth2/token\nprivate_key: /etc/ssl/server1.key\nmax_tokens: 4096",
         "A key starts with -----BEGIN PRIVATE KEY----- and ends with -----END PRIVATE KEY-----.",
         private_key("CERTIFICATE") + private_key("PUBLIC KEY"),
+        f'KMS_KEY={uuid}\n{{"ClientToken": "{uuid}", "Key": "photos/2026/{digest[:24]}.jpg"}}',
         "PWD=/home/ann\nOLDPWD=/srv2\ntests: 12 pass, 0 fail\nPASS: test_login_2fa\n--- PASS: TestParse2 (0.01s)",
     ]
     assert {text: found for text in texts if (found := guarded.scan(text))} == {}
