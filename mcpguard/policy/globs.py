@@ -139,4 +139,5 @@ class Names:
 
     def matching(self, name: str) -> list[int]:
         """The positions of the globs that match."""
-        return self._literals.get(name, []) + [self._wild[found] for found in self._expressions.found_in(name)]
+        literal, wild = self._literals.get(name, []), self._expressions.found_in(name)
+        return literal + [self._wild[found] for found in wild] if wild else literal

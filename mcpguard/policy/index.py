@@ -1,7 +1,8 @@
 """Finds the few rules that a call's arguments could match, however many rules name its tool."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -13,34 +14,78 @@ from mcpguard.policy.spelling import fold
 _FEW = 2  # rules that are quicker to try than to look up
 
 Clue = tuple[Condition, AnyOf[Any]]
+Members = Sequence[tuple[Rule, AnyOf[Any]]]
 
 
-class _Group:
+class _Group(ABC):
     """Rules that test one key with one family of matcher, joined into a single test."""
 
-    def __init__(self, selector: Selector, members: Sequence[tuple[Rule, AnyOf[Any]]], absence_matches: bool) -> None:
-        first = members[0][1]
-        self.selector = selector
-        self.absence_matches = absence_matches
+    _joined: AnyOf[Any]
+
+    def __init__(self, selector: Selector, members: Members, absence_matches: bool) -> None:
+        self._selector = selector
+        self._absence_matches = absence_matches
         self._rules = [rule for rule, _ in members]
+        self._join(members)
+
+    @abstractmethod
+    def _join(self, members: Members) -> None: ...
+
+    @abstractmethod
+    def candidates(self, call: Call, strict: bool) -> Iterator[Rule]: ...
+
+    def _values(self, call: Call, strict: bool) -> Iterator[object]:
+        """Those that may set off a rule. No matcher can judge a Gap, so that sets off all."""
+        is_present = False
+        for value, loose in call.select(self._selector, strict):
+            if not loose or self._joined.fits(value):
+                is_present = True
+                if self._absence_matches or value is not Gap.ABSENT:
+                    yield value
+        if strict and self._absence_matches and not is_present:
+            yield Gap.ABSENT
+
+
+class _ByClue(_Group):
+    def _join(self, members: Members) -> None:
         self._owners = [rule for rule, clue in members for _ in clue.options]
-        self._joined = type(first)([option for _, clue in members for option in clue.options], first.start)
+        self._joined = members[0][1].with_options([option for _, clue in members for option in clue.options])
 
     def candidates(self, call: Call, strict: bool) -> Iterator[Rule]:
-        is_present = False
-        for value, loose in call.select(self.selector, strict):
-            if loose and not self._joined.fits(value):
-                continue
-            is_present = True
-            if value is Gap.ABSENT and not self.absence_matches:
-                continue
-            suspects = None if isinstance(value, Gap) else self._joined.suspects(value, call)
+        for value in self._values(call, strict):
+            suspects = self._joined.suspects(value, call)
             if suspects is None:
                 yield from self._rules
                 return
-            yield from map(self._owners.__getitem__, suspects)
-        if self.absence_matches and not is_present:
-            yield from self._rules
+            if suspects:
+                yield from map(self._owners.__getitem__, suspects)
+
+
+class _ByExemption(_Group):
+    """A value that passes is exempt from every rule, so rules are bits here and one option clears many at once."""
+
+    def _join(self, members: Members) -> None:
+        exempted: dict[Hashable, int] = {}
+        for position, (_, exemption) in enumerate(members):
+            for option in exemption.options:
+                exempted[option] = exempted.get(option, 0) | 1 << position
+        self._joined = members[0][1].with_options(list(exempted))
+        self._options = [(self._joined.with_options([option]), bits) for option, bits in exempted.items()]
+
+    def candidates(self, call: Call, strict: bool) -> Iterator[Rule]:
+        unnamed = (1 << len(self._rules)) - 1
+        for value in self._values(call, strict):
+            left = unnamed
+            for position in self._joined.suspects(value, call) or ():
+                option, bits = self._options[position]
+                if left & bits and option.is_sure(value, call):
+                    left &= ~bits
+            unnamed ^= left
+            while left:
+                yield self._rules[(left & -left).bit_length() - 1]
+                left &= left - 1
+            if not unnamed:
+                return
 
 
 class RuleIndex:
@@ -57,21 +102,38 @@ class RuleIndex:
             self._build()
 
     def _build(self) -> None:
-        clues = {rule: _clues(rule) for rule in self.rules}
+        clues = {
+            rule: [(each, clue) for each in self._telling(rule) for clue in each.matcher.clues()] for rule in self.rules
+        }
+        exemptions = {
+            rule: [(each, exemption) for each in self._telling(rule) for exemption in each.matcher.exemptions()]
+            for rule in self.rules
+            if not clues[rule] and not rule.after
+        }
+        # Of `owner: acme, repo: site`, the key that fewer rules share tells more.
+        self._add_groups(_ByClue, clues, min)
+        # The exemption that more rules share clears more.
+        self._add_groups(_ByExemption, exemptions, max)
+        for rule in self.rules:
+            if rule.after and not clues[rule]:
+                self._by_label.setdefault(min(rule.after), []).append(rule)
+            elif not clues[rule] and not exemptions[rule]:
+                self._unindexed.append(rule)
+
+    def _telling(self, rule: Rule) -> list[Condition]:
+        # In `allow`, an optional `**` matches when nothing fits the whole matcher, which no part of it can tell.
+        return [each for each in rule.conditions if not (self._strict and each.optional and each.selector.is_deep)]
+
+    def _add_groups(self, sort: type[_Group], clues: dict[Rule, list[Clue]], best: Callable[..., Clue]) -> None:
         uses = Counter(_signature(clue) for found in clues.values() for clue in found)
         members: dict[tuple[Selector, bool, Hashable], list[tuple[Rule, AnyOf[Any]]]] = {}
         for rule, found in clues.items():
             if found:
-                # Of `owner: acme, repo: site`, the key that fewer rules share tells more.
-                condition, matcher = min(found, key=lambda clue: uses[_signature(clue)])
+                condition, matcher = best(found, key=lambda clue: uses[_signature(clue)])
                 absence_matches = condition.optional if self._strict else condition.absence_is_unknown
                 members.setdefault((condition.selector, absence_matches, matcher.family), []).append((rule, matcher))
-            elif rule.after:
-                self._by_label.setdefault(min(rule.after), []).append(rule)
-            else:
-                self._unindexed.append(rule)
         for (selector, absence_matches, _), listed in members.items():
-            group = _Group(selector, listed, absence_matches)
+            group = sort(selector, listed, absence_matches)
             if absence_matches or selector.first_keys is None:
                 self._everywhere.append(group)
             else:
@@ -94,12 +156,6 @@ class RuleIndex:
                 if rule not in seen:
                     seen.add(rule)
                     yield rule
-
-
-def _clues(rule: Rule) -> list[Clue]:
-    # An optional `**` matches when nothing fits the whole matcher, which no part of it can tell.
-    telling = [each for each in rule.conditions if not (each.optional and each.selector.is_deep)]
-    return [(condition, clue) for condition in telling for clue in condition.matcher.clues()]
 
 
 def _signature(clue: Clue) -> Hashable:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from decimal import Decimal
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar, cast
 
 from mcpguard.policy.globs import Expressions, Names
 from mcpguard.policy.model import Files
@@ -66,6 +66,10 @@ class Matcher(ABC):
         """Tests that find a suspect whenever this matcher's answer is not no. Rules are indexed by them."""
         return ()
 
+    def exemptions(self) -> Sequence["AnyOf[Any]"]:
+        """Tests whose yes makes this matcher's answer no. Rules without a clue are indexed by them."""
+        return ()
+
 
 class AnyOf(Matcher, Generic[Option]):
     """Matches any of its options, at a cost that does not grow with their number."""
@@ -96,6 +100,9 @@ class AnyOf(Matcher, Generic[Option]):
     def clues(self) -> Sequence["AnyOf[Any]"]:
         return (self,)
 
+    def with_options(self, options: Sequence[Option]) -> Self:
+        return type(self)(options, self.start)
+
     @property
     def family(self) -> Hashable:
         """Matchers of one family can be joined into one."""
@@ -116,6 +123,12 @@ class Not(Matcher):
         inner = self._inner
         return (_OPPOSITES[type(inner)](inner.options, inner.start),) if isinstance(inner, Bound) else ()
 
+    def exemptions(self) -> Sequence[AnyOf[Any]]:
+        inner = self._inner
+        if isinstance(inner, Not):
+            return inner._inner.exemptions()
+        return (inner,) if isinstance(inner, AnyOf) else ()
+
 
 class AllOf(Matcher):
     def __init__(self, parts: Sequence[Matcher]) -> None:
@@ -130,6 +143,9 @@ class AllOf(Matcher):
     def clues(self) -> Sequence[AnyOf[Any]]:
         return [clue for part in self.parts for clue in part.clues()]
 
+    def exemptions(self) -> Sequence[AnyOf[Any]]:
+        return [exemption for part in self.parts for exemption in part.exemptions()]
+
 
 def _is_text(value: object) -> bool:
     return isinstance(value, str) and not is_unreadable(value)
@@ -137,6 +153,8 @@ def _is_text(value: object) -> bool:
 
 def _readings(text: str) -> set[str]:
     bare = trimmed(text)
+    if bare is text and text.isascii() and "/" not in text:
+        return {text}
     return {text, normalised(text), composed(normalised(bare))}
 
 
@@ -148,7 +166,10 @@ def _holds_after_climbing(text: str, matches: Callable[[str], object]) -> bool:
 
 
 def _double(number: Number) -> float:
-    return float(Decimal(number))  # a huge integer becomes infinity, as in JavaScript
+    try:
+        return float(number)
+    except OverflowError:  # a huge integer becomes infinity, as in JavaScript
+        return float(Decimal(number))
 
 
 def _positions(keys: Iterable[Iterable[Hashable]]) -> dict[Hashable, list[int]]:
@@ -311,7 +332,7 @@ class Bound(AnyOf[Number]):
     """1 for a lower limit and -1 for an upper one."""
 
     def measure(self, value: object) -> Number | None:
-        return value if isinstance(value, Number) and not isinstance(value, bool) else None
+        return cast(Number, value) if _SORTS.get(type(value)) == "number" else None
 
     @cached_property
     def _sorted(self) -> tuple[list[float], list[int]]:

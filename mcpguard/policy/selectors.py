@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
 from mcpguard.policy.spelling import fold
@@ -59,15 +61,13 @@ class Selector:
             value, at, loose, layers = pending.pop()
             step = steps[at] if at < last else None
             if step == DEEP:
-                pending.append((value, at + 1, True, layers))
-                if isinstance(value, dict | list):
-                    pending += [(child, at, True, layers) for child in _children(value)]
-                elif isinstance(value, str):
-                    pending += [(inner, at, True, layers + 1) for inner in _decoded(value, layers)]
+                for sort, values, inner_layers in _all_within(value, layers):
+                    if at + 1 < last or sort is Gap:
+                        pending += [(each, at + 1, True, inner_layers) for each in values]
+                    elif not issubclass(sort, dict | list):  # which fit no matcher
+                        selected += zip(values, repeat(True))
             elif value is Gap.DOUBTFUL:
                 selected.append((value, False))
-            elif loose and at and steps[at - 1] == DEEP and step is None:
-                selected.append((value, True))  # the step before has already queued what lies inside
             elif isinstance(value, list):
                 if step and step.isdecimal():
                     value = value[int(step) : int(step) + 1]
@@ -109,8 +109,29 @@ class Selector:
         return _declares(schema, self.steps)
 
 
-def _children(value: dict[str, Any] | list[Any]) -> Any:
-    return value.values() if isinstance(value, dict) else value
+def _all_within(value: object, layers: int) -> Iterator[tuple[type, Iterable[Any], int]]:
+    """A value and all that lies in it, by type and by layer of JSON. Scalars that repeat in a level come once.
+
+    Going level by level leaves most of the work on a large table to the interpreter's own loops.
+    """
+    level, decoded = [value], []
+    while level:
+        by_type: dict[type, list[Any]] = defaultdict(list)
+        for each in level:
+            by_type[type(each)].append(each)
+        level = []
+        for sort, values in by_type.items():
+            if issubclass(sort, dict):
+                level += chain.from_iterable(map(dict.values, values))
+            elif issubclass(sort, list):
+                level += chain.from_iterable(values)
+            else:
+                values = list(dict.fromkeys(values))
+                if issubclass(sort, str):
+                    decoded += [inner for text in filter(_JSON_START.match, values) for inner in _decoded(text, layers)]
+            yield sort, values, layers
+        if not level:
+            level, decoded, layers = decoded, [], layers + 1
 
 
 def _decoded(text: str, layers: int) -> list[Any]:

@@ -128,13 +128,45 @@ def test_order_never_matters(layer, calls, random):
     assert verdicts(in_memory(shuffled), calls) == verdicts(in_memory(layer), calls)
 
 
-@settings(max_examples=150)
-@given(st.lists(PLAIN["arguments"], min_size=3, max_size=6), one(["allow", "deny"]), CALLS)
+NEGATIONS = st.dictionaries(
+    one(["a", "a", "**"]),
+    st.builds(
+        lambda tests, optional: {"not": tests, "optional": optional},
+        TESTS | one([{"one_of": ["x", "y"]}, {"glob": ["/n/*", "*.k"]}, {"under": ["/m", "/n/s"]}, {"glob": "**"}]),
+        st.booleans(),
+    ),
+    min_size=1,
+)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(PLAIN["arguments"], min_size=3, max_size=6) | st.lists(NEGATIONS, min_size=3, max_size=4),
+    one(["allow", "deny"]),
+    CALLS,
+)
 def test_the_index_finds_what_trying_each_rule_finds(conditions, section, calls):
     listed = [{"tool": "*", "arguments": arguments} for arguments in conditions]
     alone = zip(*(verdicts(in_memory({section: [rule]}), calls) for rule in listed), strict=True)
     together = verdicts(in_memory({section: listed}), calls)
     assert [verdict == section for verdict in together] == [section in each for each in alone]
+
+
+@settings(max_examples=200)
+@given(NEGATIONS, CALLS)
+def test_rules_that_share_an_exemption_match_as_one_does(arguments, calls):
+    rule = {"tool": "*", "arguments": arguments}
+    calls += [("t", {"a": value}) for value in ("x", "y", 1, "a.k", "b/a.k", "/n/a", "/n/s/a", "/n/../m", " x")]
+    assert verdicts(in_memory({"deny": [rule] * 3}), calls) == verdicts(in_memory({"deny": [rule]}), calls)
+
+
+@settings(max_examples=200)
+@given(MATCHERS, st.lists(VALUES, min_size=1, max_size=6))
+def test_a_deep_rule_denies_a_table_if_it_denies_a_cell(tests, values):
+    policy = in_memory({"deny": [{"tool": "t", "arguments": {"**": tests}}]})
+    table = {"rows": [{"cell": value, "again": [value]} for value in values]}
+    whole, *cells = verdicts(policy, [("t", table), *(("t", {"a": value}) for value in values)])
+    assert whole == max(cells, key=STRICTNESS)
 
 
 @given(LAYERS, CALLS)
