@@ -73,8 +73,8 @@ class Selector:
                     value = value[int(step) : int(step) + 1]
                 if not value and not loose:
                     selected.append((Gap.ABSENT, False))
-                if not (at and steps[at - 1] == DEEP and step != ANY):
-                    taken = step is not None and (step == ANY or step.isdecimal())
+                taken = step is not None and (step == ANY or step.isdecimal())
+                if taken or not (at and steps[at - 1] == DEEP):  # which has queued the items already
                     pending += [(item, at + taken, loose, layers) for item in value]
             elif step is None:
                 selected.append((value, loose))

@@ -280,3 +280,9 @@ def test_a_key_that_the_schema_lacks_is_a_decoy(key, schema, expected):
 @pytest.mark.parametrize("matcher", [{"matches": "^(a+)+$"}, {"glob": "*a" * 30 + "b"}, {"host": "example.com"}])
 def test_text_that_makes_other_engines_backtrack_gets_an_answer(matcher):
     assert answer(matcher, {"v": "a" * 200_000 + "!"}) != YES
+
+
+def test_a_lists_item_is_selected_at_any_depth(load):
+    policy = load('deny: [{tool: t, arguments: {"**.0": {equals: rm}}}]')
+    commands = [["rm", "x"], ["echo", "rm"]]
+    assert [effect(policy, "t", {"steps": [{"argv": argv}]}) for argv in commands] == ["deny", "allow"]
