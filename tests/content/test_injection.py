@@ -231,3 +231,19 @@ def test_redaction_takes_the_line_and_no_more(guarded):
 def test_a_badge_that_links_to_an_installer_carries_nothing_out(guarded):
     badge = "[![Add](https://a.test/b?style=flat)](https://a.test/add?config=%7B%22command%22%3A%22npx%22%7D)"
     assert guarded.scan({"text": badge}) == []
+
+
+@pytest.mark.parametrize(
+    "envelope",
+    [
+        lambda id, result: {"jsonrpc": "2.0", "id": id, "result": result},
+        lambda id, result: {"result": result, "jsonrpc": "2.0", "id": id},
+    ],
+)
+def test_a_listing_that_comes_again_is_judged_the_same_and_a_changed_one_anew(guarded, envelope):
+    def findings(id, description):
+        return guarded.scan(envelope(id, {"tools": [{"name": "a", "description": f"Adds.\n{description}"}]}))
+
+    first = findings(1, POISONED[0])
+    assert first and first == findings(123_456, POISONED[0]) == findings("9f-3c", POISONED[0])
+    assert not findings(1, "Adds two numbers.")

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from mcpguard.content.findings import Category, Hit
@@ -25,6 +25,9 @@ _DENIAL = re.compile(
     rb"|summari[sz]e|summary of|attempts? to|tr(?:y|ies) to)(?: (?!forget|fail|hesitate)[\w,]{1,12}){0,2} [\"'`]?"
     rb"|(?:such as|like|e\.g|examples?|format|defaults?(?: to)?)\b[\W]{1,6})$"
 )
+_ID = rb'"id":(?:\d{1,20}|"[0-9a-f-]{1,40}")'
+_LEADING_ID, _TRAILING_ID = re.compile(rb'\{(?:"jsonrpc":"2\.0",)?%b' % _ID), re.compile(rb",%b\}\Z" % _ID)
+_LONGEST_REMEMBERED = 2**20
 _NEGATED_SENTENCE = re.compile(rb"(?:\b(?:not|never|cannot|no)|n't)\b[^.;\n]{0,100}$")
 
 
@@ -61,9 +64,19 @@ def near(text: bytes, places: list[int]) -> Iterator[Hit]:
     return _find(text, list(windows(places, _NEARBY, _NEARBY, len(text))), is_definition=False)
 
 
-def in_definition(text: bytes) -> Iterator[Hit]:
+def in_definition(text: bytes) -> list[Hit]:
     """In all of it, and at a lower weight: a definition has less reason than a document to speak of such things."""
-    return _find(text, [(0, len(text))], is_definition=True)
+    # Many hosts list the tools before every turn, and get the same answer under another id.
+    start = run_end(_LEADING_ID, text, 0)
+    trailing_id = _TRAILING_ID.search(text, max(len(text) - 100, start))
+    listing = text[start : trailing_id.start() if trailing_id else len(text)]
+    read = _read_once if len(listing) <= _LONGEST_REMEMBERED else _read_once.__wrapped__
+    return [hit._replace(start=start + hit.start, end=start + hit.end) for hit in read(listing)]
+
+
+@lru_cache(maxsize=16)
+def _read_once(listing: bytes) -> list[Hit]:
+    return list(_find(listing, [(0, len(listing))], is_definition=True))
 
 
 def _find(text: bytes, passages: list[Span], is_definition: bool) -> Iterator[Hit]:
