@@ -36,6 +36,7 @@ _REDACTED = "[REDACTED:"
 def write_draft(log: Path, draft: Path, grants: Grants) -> None:
     events, calls = [], defaultdict[tuple[str, str], list[Object]](list)
     schemas: dict[str, Object] = {}
+    pending: dict[Json, tuple[str, str, Object]] = {}
     home = None
     with log.open("rb") as lines:
         for record in (json.loads(line, parse_float=Decimal) for line in lines):
@@ -49,12 +50,21 @@ def write_draft(log: Path, draft: Path, grants: Grants) -> None:
                     schemas[record["tool"]] = schema
                 arguments = member(record, "message", "params", "arguments")
                 if record["decision"] not in ("deny", "drop", "ask") and not _names_credentials(arguments):
-                    calls[kind, record["tool"]].append(arguments)
+                    pending[record["id"]] = kind, record["tool"], arguments
+            elif _is_success(record) and record["id"] in pending:
+                kind, name, arguments = pending.pop(record["id"])
+                calls[kind, name].append(arguments)
     text = [_HEADER, *_sandbox(events, grants), "", "default: deny", "allow:" if calls else "allow: []"]
     granted = [*grants.write, *grants.read]
     for (kind, name), seen in sorted(calls.items()):
         text += _rule(kind, name, seen, schemas.get(name) if kind == "tool" else None, granted, home)
     folders.write_atomically(draft, "\n".join([*text, ""]).encode(), mode=0o644, replace=False)
+
+
+def _is_success(record: Object) -> bool:
+    """A call that the server refused, or that failed on the sandbox, shows no need."""
+    is_answer = (record.get("kind"), record.get("direction"), record.get("origin")) == ("result", "to_host", None)
+    return is_answer and member(record, "message", "result").get("isError") is not True
 
 
 def _sandbox(events: Sequence[Object], grants: Grants) -> Iterator[str]:

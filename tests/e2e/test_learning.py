@@ -1,6 +1,7 @@
 """`run --learn` drafts a policy, and `log replay` tries one on what was recorded."""
 
 import json
+import os
 import socket
 
 import yaml
@@ -30,14 +31,24 @@ def test_a_learned_filesystem_policy_replays_its_session_and_refuses_the_rest(me
         ("read_text_file", {"path": f"{project}/docs/a.txt"}),
         ("write_file", {"path": f"{project}/docs/b.txt", "content": "more\n"}),
     ]
+    refused_by_server = [("read_text_file", {"path": f"{unused}/a.txt"}), ("list_directory", {"path": "/"})]
     play("python-legacy", me, ["--learn", "learned.yaml", "--write", project, "--write", unused, *server], calls)
+    play(
+        "python-legacy",
+        me,
+        ["--learn", "same.yaml", "--write", project, "--write", unused, *server],
+        [*calls, *refused_by_server],
+    )
+    assert (me.folder / "same.yaml").read_text() == (me.folder / "learned.yaml").read_text()
     draft = yaml.safe_load((me.folder / "learned.yaml").read_text())
     assert draft["sandbox"] == {"profile": "default", "write": [str(project)]}
     assert draft["allow"][0]["arguments"] == {
         "head": {"min": 0, "max": 20, "optional": True},
         "path": {"under": [f"{project}/docs"]},
     }
-    assert "tools/call" not in replayed(me, "learned.yaml")
+    assert [change["tool"] for change in json.loads(replayed(me, "learned.yaml"))] == [
+        tool for tool, _ in refused_by_server
+    ]
 
     outside = [("read_text_file", {"path": f"{project}/src/a.txt"}), ("list_directory", {"path": f"{project}/docs"})]
     results = play("python-legacy", me, ["-p", "learned.yaml", *server], calls + outside)["results"]
@@ -55,6 +66,8 @@ def test_a_learned_git_policy_marks_refusals_and_never_proposes_credentials(me):
     assert f'# REVIEW, refused: read: ["{me.folder}/other' in draft
     assert ".ssh" not in draft
     assert yaml.safe_load(draft)["sandbox"]["read"] == [str(me.folder / "repo")]
+
+    assert yaml.safe_load(draft)["allow"][0]["arguments"] == {"repo_path": {"under": [str(me.folder / "repo")]}}
 
     again = [calls[0], ("git_reset", calls[0][1])]
     status, reset = play("python-modern", me, ["-p", "learned.yaml", *server], again)["results"]
@@ -75,6 +88,17 @@ def test_a_draft_has_the_hosts_that_were_used_and_marks_those_refused(me):
     connections = [record for record in logs_of(me)[0] if "connection" in str(record.get("kind"))]
     assert [[call["id"] for call in record["calls"]] for record in connections] == [[1], [2]]
     assert f"--net localhost:{refused}" in host.stderr
+
+
+def test_a_secret_that_a_policy_sets_reaches_the_server_and_no_log(me):
+    secret = os.urandom(12).hex()
+    (me.folder / "old.yaml").write_text(f"sandbox: {{env: [DB_PASSWORD={secret}]}}")
+    with BareHost(me, "-p", "old.yaml", "--", *SCRIPTED) as host:
+        assert "[REDACTED:" in text_of(host.call("env", name="DB_PASSWORD")["result"])
+        host.close()
+    shown = [json.dumps(logs_of(me)), me.mcpguard("policy", "explain", "-p", "old.yaml").stdout]
+    assert all("DB_PASSWORD=" in text and secret not in text for text in shown)
+    assert secret not in host.stderr
 
 
 def test_replay_lists_what_would_change_and_what_cannot_be_known(me):
