@@ -78,3 +78,6 @@ class Grants:
     processes: int | None = None
     protect: bool = True
     install_scripts: bool = False
+    memory_ceiling: int | None = None
+    """Lowers the profile's limit where `memory` is None, and never raises it."""
+    processes_ceiling: int | None = None

@@ -28,13 +28,15 @@ class Environment(NamedTuple):
     """Granted, but not there to pass on."""
 
 
-def clean_environment(program: Program, grants: Grants, plan: Plan, cwd: str, caller: Mapping[str, str]) -> Environment:
+def clean_environment(
+    program: Program, grants: Grants, plan: Plan, cwd: str, caller: Mapping[str, str], untrusted: Sequence[str]
+) -> Environment:
     variables = {name: caller[name] for name in _LOCALE if name in caller}
     variables |= {"PATH": os.pathsep.join([*program.path, *_SYSTEM_PATH]), "HOME": plan.home, "TMPDIR": plan.temp}
     variables |= {"USER": user_name(caller), "LOGNAME": user_name(caller), "PWD": cwd}
     if plan.home != plan.private_home:
         variables |= {f"XDG_{kind}_HOME": f"{plan.private_home}/{folder}" for kind, folder in _XDG.items()}
-    variables |= network.environment(grants.network, caller) | _git_settings(grants, cwd, caller)
+    variables |= network.environment(grants.network, caller) | _git_settings(grants, caller, untrusted)
     given = {**program.env, **{name: caller[name] for name in grants.env if name in caller}, **grants.settings}
     variables |= given
     unset = [name for name in grants.env if name not in variables]
@@ -50,14 +52,14 @@ def account_files(user: tuple[int, int], environment: Environment) -> dict[str, 
     return {"passwd": f"{name}:x:{user[0]}:{user[1]}::{home}:/bin/sh\n", "group": f"{name}:x:{user[1]}:\n"}
 
 
-def _git_settings(grants: Grants, cwd: str, caller: Mapping[str, str]) -> dict[str, str]:
+def _git_settings(grants: Grants, caller: Mapping[str, str], untrusted: Sequence[str]) -> dict[str, str]:
     """The user's git configuration stays outside, and without it commits would silently bear the wrong name."""
     settings = {}
     if any(os.stat(path).st_uid != os.getuid() for path in _repositories([*grants.read, *grants.write])):
         settings = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
     # Without `protect`, repositories deeper in a grant are writable too.
     repositories = _repositories(grants.write) or (["/"] if grants.write and not grants.protect else [])
-    if repositories and (git := trusted_program("git", [cwd, *grants.read, *grants.write])):
+    if repositories and (git := trusted_program("git", untrusted)):
         found = [_git_identity(git, repository) for repository in repositories]
         # Variables outrank a repository's own settings, so where repositories differ, fall back on the global ones.
         identity = found[0] if all(each == found[0] for each in found) else _git_identity(git, "/")

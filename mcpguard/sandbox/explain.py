@@ -44,6 +44,7 @@ def _causes(confinement: Confinement, text: str, status: int, events: Sequence[E
             machine.forget_bubblewrap(confinement.bubblewrap.path)
         yield "the sandbox could not be built: `mcpguard doctor` shows why, and the fix"
     yield from (event["detail"] for event in events if event["kind"] == "protection" and "notice" in event)
+    yield from (event["notice"] for event in reversed(events) if event["kind"] == "refused_path" and "notice" in event)
     if status == 128 + signal.SIGSYS:
         yield "it made a syscall of another architecture, and the sandbox runs only native 64-bit programs"
     words = set(re2.findall(r"\w+", text))
@@ -81,9 +82,12 @@ def _missing_grants(confinement: Confinement, words: Sequence[str], *, is_denied
         is_new_file = is_denied and not exists and ("/" in word or "." in word) and os.path.isdir(folder)
         if not (exists or is_new_file) or path == "/" or is_under(path, ("/proc", "/dev")):
             continue
+        if os.path.isfile(path) and is_under(path, survey.system):  # a program names itself in its errors
+            continue
         if hole := next((hole for hole in plan.holes if is_under(path, [hole.path]) and not hole.ours), None):
             flag = "--read" if hole.hidden else "--write"
-            yield f"{hole.path} is protected: to lift that, add {flag} {shlex.quote(hole.path)}"
+            state = "granted for reading only" if hole.path in survey.read else "protected"
+            yield f"{hole.path} is {state}: to lift that, add {flag} {shlex.quote(hole.path)}"
         elif is_under(path, (*survey.write, *survey.storage, survey.private_home, survey.temp)):
             continue
         elif is_new_file or (is_denied and (is_under(path, survey.read) or _WRITING.search(line))):

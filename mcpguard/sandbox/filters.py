@@ -20,6 +20,7 @@ _INT = 0xFFFFFFFF  # the kernel ignores the upper half of an int argument, so a 
 _FIRST_NEW_CALL, _LAST_CALL = 452, 511  # from fchmodat2 on, libseccomp may not know a call; numbers here are universal
 _HARMLESS_NEW_CALLS = frozenset({453, 454, 455, 456, 462})  # map_shadow_stack, futex_*, mseal
 
+_WRITING_FLAGS = (os.O_CREAT, os.O_WRONLY, os.O_RDWR)
 _MSG_FASTOPEN = 0x20000000
 _TERMINAL_INJECTION = (0x5412, 0x541C)  # TIOCSTI, TIOCLINUX
 # FS_IOC_SETFLAGS, _SETVERSION (and ext4's own), _FSSETXATTR, _ENABLE_VERITY, _SET_ENCRYPTION_POLICY
@@ -35,6 +36,7 @@ class Conditions(NamedTuple):
     mounts: bool
     landlock_abi: int
     learn: bool
+    vet_writes: bool
 
 
 class _Rule(NamedTuple):
@@ -66,6 +68,8 @@ def _supervised(profile: Profile, conditions: Conditions) -> Iterator[_Rule]:
         yield from (_Rule(call, 0, flag, flag) for call in ("clone", "unshare") for flag in kernel.NAMESPACE_FLAGS)
     if not conditions.mounts:
         yield from _landlock_gaps(conditions.landlock_abi)
+    for call, (_, _, flags_at) in kernel.WRITING_CALLS.items() if conditions.vet_writes else ():
+        yield from (_Rule(call, flags_at, flag, flag) for flag in _WRITING_FLAGS) if flags_at else [_Rule(call)]
     if conditions.learn:
         yield from map(_Rule, kernel.PATH_CALLS)
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from mcpguard import folders
 from mcpguard.errors import GuardError
 from mcpguard.grants import Grants
-from mcpguard.sandbox import bubblewrap, machine
+from mcpguard.sandbox import bubblewrap, machine, mentions
 from mcpguard.sandbox.egress import settings as network
 from mcpguard.sandbox.environment import account_files, clean_environment
 from mcpguard.sandbox.filters import Conditions, build_filter
+from mcpguard.sandbox.paths import is_under
 from mcpguard.sandbox.plan import Mount, Plan, make_plan
 from mcpguard.sandbox.profile import Profile, load_profile
 from mcpguard.sandbox.program import Program
@@ -20,7 +21,7 @@ from mcpguard.sandbox.protect import Entry
 from mcpguard.sandbox.report import Confinement
 from mcpguard.sandbox.server import Server
 from mcpguard.sandbox.standby import Standby
-from mcpguard.sandbox.supervisor.orders import Learning, Mounts, Orders, Walls
+from mcpguard.sandbox.supervisor.orders import Learning, Mounts, Orders, StandIns, Walls
 from mcpguard.sandbox.survey import import_path, take_survey
 
 __all__ = ["Server", "launch"]
@@ -45,25 +46,25 @@ def launch(
     """Returns at once, while the server boots.
 
     `guarded_paths` are never writable. Nothing in our own folders can be granted: only `program` and `home` open those.
+    With a `home` of the caller's, nothing that the program writes is taken for the user's.
     `untrusted` are further folders from which nothing may run unconfined.
     """
-    cwd = cwd or os.getcwd()
+    untrusted = [*untrusted, cwd or os.getcwd()]
+    cwd = program.cwd or untrusted[-1]
     orders = Orders(argv=list(program.argv), env={}, cwd=cwd, walls=None, temp=None, import_path=import_path())
     if not confined:
-        orders["env"] = {**os.environ, **program.env, **grants.settings}
+        orders["env"] = {**os.environ, **program.env, **grants.settings, **({"PWD": cwd} if program.cwd else {})}
         return Server(orders, None, standby)
     machine.landlock_abi()  # first, since all else needs Linux
     try:
         with contextlib.ExitStack() as undo:
             profile = load_profile(grants.profile)
-            home = folders.private(home or folders.data() / "homes" / program.identity.key)
+            own_home = str(folders.private(home or folders.data() / "homes" / program.identity.key))
             orders["temp"] = temp = _private_temp()
             undo.callback(os.rmdir, temp)
-            confinement = _decide(
-                program, grants, profile, guarded_paths, untrusted, home=str(home), temp=temp, cwd=cwd
-            )
-            orders["env"] = confinement.environment.variables
-            orders["walls"] = _walls(confinement, profile, learn=learn)
+            confinement = _decide(program, grants, profile, guarded_paths, untrusted, home=own_home, temp=temp, cwd=cwd)
+            orders["argv"], orders["env"] = _command(confinement)
+            orders["walls"] = _walls(confinement, profile, None if home else _stand_ins(confinement), learn=learn)
             undo.pop_all()
     except OSError as error:
         raise GuardError(f"cannot build the sandbox: {error}") from None
@@ -88,25 +89,41 @@ def _decide(
     temp: str,
     cwd: str,
 ) -> Confinement:
-    wrapper = machine.find_bubblewrap(
-        [cwd, *untrusted, *grants.read, *grants.write, *program.write, str(folders.data())]
-    )
+    untrusted = [cwd, *untrusted, *grants.read, *grants.write, *program.write, str(folders.data())]
+    wrapper = machine.find_bubblewrap(untrusted)
     system = [*profile.read, *(network.readable(os.environ) if grants.network else ())]
     if not wrapper.path:
         system += [path for path in profile.read_without_mounts if path != "/proc/self"]
     survey = take_survey(program, grants, system, guarded, home=home, temp=temp, cwd=cwd)
     plan = make_plan(survey, mounts=wrapper.path is not None)
     if plan.holes and not wrapper.path:
-        raise _needs_mounts(plan, wrapper)
-    environment = clean_environment(program, grants, plan, cwd, os.environ)
-    memory, processes = grants.memory or profile.memory_mib << 20, grants.processes or profile.processes
+        raise _needs_mounts(plan, survey.read, wrapper)
+    environment = clean_environment(program, grants, plan, cwd, os.environ, untrusted)
+    memory = _limit(grants.memory, profile.memory_mib << 20, grants.memory_ceiling)
+    processes = _limit(grants.processes, profile.processes, grants.processes_ceiling)
     return Confinement(program, grants, wrapper, machine.landlock_abi(), survey, plan, environment, memory, processes)
 
 
-def _needs_mounts(plan: Plan, wrapper: machine.Bubblewrap) -> GuardError:
+def _limit(stated: int | None, usual: int, ceiling: int | None) -> int:
+    return stated or min(usual, ceiling or usual)
+
+
+def _command(confinement: Confinement) -> tuple[list[str], dict[str, str]]:
+    """Hosts start us without a shell, so a `~` is left for the server to expand."""
+    survey, argv, variables = confinement.survey, list(confinement.program.argv), confinement.environment.variables
+    if confinement.plan.home == survey.real_home:
+        return argv, variables
+    users = (*survey.read, *survey.write, *survey.mentioned)
+    expanded = {name: mentions.with_real_home(value, users) for name, value in variables.items()}
+    return [mentions.with_real_home(word, users) for word in argv], expanded
+
+
+def _needs_mounts(plan: Plan, read: Sequence[str], wrapper: machine.Bubblewrap) -> GuardError:
     hole = min(plan.holes, key=lambda entry: not entry.ours)
     if hole.ours:
         what, other_fix = "mcpguard's own", "keep it outside the granted folders"
+    elif hole.path in read:
+        what, other_fix = "granted for reading only", "remove that grant, which leaves it writable"
     else:
         what, other_fix = "protected", "set `sandbox: {protect: false}` in a policy (-p), which leaves it open"
     return GuardError(
@@ -115,7 +132,7 @@ def _needs_mounts(plan: Plan, wrapper: machine.Bubblewrap) -> GuardError:
     )
 
 
-def _walls(confinement: Confinement, profile: Profile, *, learn: bool) -> Walls:
+def _walls(confinement: Confinement, profile: Profile, stand_ins: StandIns | None, *, learn: bool) -> Walls:
     plan, has_mounts = confinement.plan, confinement.bubblewrap.path is not None
     read, write = list(plan.read), [*plan.write, *_DEVICES]
     if has_mounts:
@@ -123,13 +140,15 @@ def _walls(confinement: Confinement, profile: Profile, *, learn: bool) -> Walls:
         write += ["/dev", "/proc"]
     elif "/proc/self" in profile.read_without_mounts:
         read.append("/proc/self")
+    vet_writes = bool(stand_ins or plan.masks or plan.forbidden)
     return Walls(
         landlock_abi=confinement.landlock_abi,
         read=read,
         write=write,
         private=[plan.private_home, plan.temp],
-        filter=build_filter(profile, Conditions(has_mounts, confinement.landlock_abi, learn)),
+        filter=build_filter(profile, Conditions(has_mounts, confinement.landlock_abi, learn, vet_writes)),
         mounts=_mounts(confinement, profile),
+        stand_ins=stand_ins,
         netlink=profile.netlink,
         namespaces=profile.namespaces and has_mounts,
         memory=confinement.memory,
@@ -156,11 +175,24 @@ def _mounts(confinement: Confinement, profile: Profile) -> Mounts | None:
     return Mounts(
         command=bubblewrap.command(confinement.bubblewrap.path, plan, etc, user=user, memory=confinement.memory),
         granted=[*confinement.survey.read, *confinement.survey.write],
-        masks=dict.fromkeys(shared, False) | {mask.path: mask.hidden for mask in plan.masks},
+        writable=list(confinement.survey.write),
+        masks=dict.fromkeys([*shared, *plan.forbidden], False) | {mask.path: mask.hidden for mask in plan.masks},
         closed=[hole.path for hole in plan.holes if hole.hidden and _cannot_be_masked_again(hole, plan)],
         required=[mask.path for mask in plan.masks if mask.ours and not mask.hidden],
         pins=dict(plan.pins),
-        forbidden=list(plan.forbidden),
+    )
+
+
+def _stand_ins(confinement: Confinement) -> StandIns:
+    survey, plan = confinement.survey, confinement.plan
+    return StandIns(
+        home=plan.home if plan.home == plan.private_home else None,
+        real_home=survey.real_home,
+        sealed=list(plan.sealed),
+        kept=list(survey.kept),
+        files=[
+            path for path in survey.write if os.path.isfile(path) and not is_under(os.path.dirname(path), survey.write)
+        ],
     )
 
 

@@ -7,6 +7,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
+CACHES = ("go", "nltk_data", "scikit_learn_data")
+"""Those that programs keep in the home without a leading dot."""
 _MAX_LINKS = 40  # as in the kernel
 
 

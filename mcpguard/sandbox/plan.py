@@ -10,6 +10,7 @@ from mcpguard.sandbox.protect import Entry
 
 FRESH = ("/proc", "/dev")
 """With mounts, the server gets its own."""
+_SECOND_TEMP = "/run/temp"
 
 
 class Access(IntEnum):
@@ -35,6 +36,10 @@ class Survey(NamedTuple):
     private_home: str
     temp: str
     cwd: str
+    mentioned: tuple[str, ...] = ()
+    """What its command and variables name, without a grant."""
+    kept: tuple[str, ...] = ()
+    """The names in its private home that look like the user's files."""
 
 
 class Mount(NamedTuple):
@@ -58,6 +63,8 @@ class Plan(NamedTuple):
     pins: Mapping[str, list[str]]
     """By writable mount: the folders and links in it that must keep their names, or a mask would guard nothing."""
     forbidden: tuple[str, ...]
+    sealed: tuple[str, ...]
+    """Mentioned paths that fall into a private folder, where they must not be created."""
     holes: tuple[Entry, ...]
     """The entries that only mounts can enforce."""
 
@@ -90,8 +97,13 @@ def make_plan(survey: Survey, *, mounts: bool) -> Plan:
     granted = (*survey.read, *survey.write)
     home_is_granted = is_under(survey.real_home, granted)
     home_is_usable = survey.real_home not in ("/", "/tmp", *survey.system) and not is_under(survey.real_home, FRESH)
-    private_home = survey.real_home if mounts and home_is_usable and not home_is_granted else survey.private_home
-    temp = "/tmp" if mounts and not is_under("/tmp", granted) else survey.temp
+    # A user who points the server at their home or /tmp means the real one. `~` must still lead to grants, though.
+    home_is_users = survey.real_home in survey.mentioned and _is_apart(survey.real_home, *granted)
+    tmp_is_users = survey.cwd == "/tmp" or is_under("/tmp", survey.mentioned)
+    stands_in = mounts and home_is_usable and not (home_is_granted or home_is_users)
+    private_home = survey.real_home if stands_in else survey.private_home
+    free = [path for path in ("/tmp", _SECOND_TEMP)[tmp_is_users:] if mounts and not is_under(path, granted)]
+    temp = free[0] if free else survey.temp
 
     readable, writable = (*survey.system, *survey.read), (*survey.storage, *survey.write)
     wanted = [Mount(private_home, "write", survey.private_home), Mount(temp, "write", survey.temp)]
@@ -100,12 +112,16 @@ def make_plan(survey: Survey, *, mounts: bool) -> Plan:
     if mounts:
         # Else what it saves by a relative path, or beside its code or a grant, would vanish into its private folders.
         opened = (*readable, *writable)
-        beside = [folder for folder in map(os.path.dirname, opened) if _is_users(folder, private_home, temp)]
+        above = {folder for path in (*opened, survey.cwd) for folder in lineage(path)[1:]}
+        beside = {each for each in above if _is_users(each, private_home, temp) and _is_apart(each, private_home, temp)}
+        outermost = sorted(folder for folder in beside if os.path.dirname(folder) not in beside)
         wanted += [
             Mount(folder, "empty")
-            for folder in dict.fromkeys([survey.cwd, *beside])
+            for folder in dict.fromkeys([survey.cwd, *outermost])
             if not is_under(folder, (*opened, *FRESH)) and _is_apart(folder, private_home, temp)
         ]
+        given_up = {survey.real_home: home_is_users and home_is_usable, "/tmp": tmp_is_users}
+        wanted += [Mount(path, "empty") for path in given_up if given_up[path] and not is_under(path, opened)]
 
     view = _View()
     laid, masks = _lay(view, wanted, survey.entries)
@@ -130,6 +146,11 @@ def make_plan(survey: Survey, *, mounts: bool) -> Plan:
         masks=tuple(mask for mask in masks if mask not in closed),
         pins={root: sorted(set(pinned), reverse=True) for root, pinned in pins.items()},
         forbidden=tuple(path for path in survey.forbidden if view.access(path) is Access.WRITE),
+        sealed=tuple(
+            path
+            for path in survey.mentioned
+            if is_under(os.path.dirname(path), [private_home, temp]) and path not in holders
+        ),
         holes=tuple(dict.fromkeys(holes)),
     )
 
@@ -139,8 +160,8 @@ def _is_users(folder: str, private_home: str, temp: str) -> bool:
     return is_under(folder, [private_home, temp]) and not folder.startswith(f"{private_home}/.")
 
 
-def _is_apart(folder: str, *private: str) -> bool:
-    return not any(is_under(each, [folder]) for each in private)
+def _is_apart(folder: str, *paths: str) -> bool:
+    return not any(is_under(each, [folder]) for each in paths)
 
 
 def _lay(view: _View, wanted: Iterable[Mount], entries: Iterable[Entry]) -> tuple[list[Mount], list[Entry]]:

@@ -19,3 +19,5 @@ class Program:
     """Folders to put first on its PATH."""
     env: Mapping[str, str] = field(default_factory=dict)
     """Settings that it needs."""
+    cwd: str | None = None
+    """Where its line changes to, if anywhere."""

@@ -61,11 +61,11 @@ def prepare(identity: Identity, grants: Grants, *, confined: bool, report: Calla
         argv = ["/usr/bin/env", *outranking, *argv]
     if not confined:
         needs.env["PATH"] = os.pathsep.join([*needs.path, *os.get_exec_path()])
-    if line.cwd != typed.cwd:
-        argv = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', line.cwd, *argv]
-    return Program(
-        tuple(argv), identity, _outermost(list(needs.read)), tuple(needs.write), tuple(needs.path), needs.env
-    )
+    cwd = line.cwd if line.cwd != typed.cwd else None
+    if cwd and not (os.path.isdir(cwd) and os.access(cwd, os.X_OK)):
+        raise UsageError(f"the command changes to {cwd}, which is not a folder that you can enter")
+    read = _outermost(list(needs.read))
+    return Program(tuple(argv), identity, read, tuple(needs.write), tuple(needs.path), needs.env, cwd)
 
 
 def _understand(line: Line) -> Launch | Line:

@@ -86,6 +86,7 @@ def summarise(confinement: Confinement | None) -> str:
         "variables": [name for name in (*grants.env, *grants.settings) if name not in environment.unset],
         "granted but not set": environment.unset,
         "in its command but NOT granted": _ungranted_arguments(confinement),
+        f"saved in {confinement.survey.private_home}, NOT in your home:": _kept(confinement),
         "protected": list(
             dict.fromkeys(_within(grants, hole.path) for hole in confinement.plan.holes if not hole.ours)
         ),
@@ -98,12 +99,14 @@ def summarise(confinement: Confinement | None) -> str:
 
 
 def _ungranted_arguments(confinement: Confinement) -> list[str]:
-    """Under the private home or /tmp, the server would use a path of that name without any error."""
+    """Other words that start with a slash may be no paths at all."""
     survey = confinement.survey
-    values = [word.rpartition("=")[2] for word in confinement.program.argv[1:]]
-    paths = [os.path.expanduser(value) for value in values if value.startswith(("/", "~/", "./", "../"))]
-    opened = (*survey.read, *survey.write, *survey.system, *survey.storage, "/dev")
-    return [path for path in paths if os.path.exists(path) and not is_under(os.path.realpath(path), opened)]
+    return [path for path in survey.mentioned if os.path.exists(path) or is_under(path, [survey.real_home, "/tmp"])]
+
+
+def _kept(confinement: Confinement) -> list[str]:
+    mounts = {mount.path for mount in confinement.plan.mounts}
+    return [name for name in confinement.survey.kept if f"{confinement.plan.private_home}/{name}" not in mounts]
 
 
 def _within(grants: Grants, path: str) -> str:

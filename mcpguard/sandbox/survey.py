@@ -10,7 +10,8 @@ import platformdirs
 from mcpguard import folders
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
-from mcpguard.sandbox.paths import is_under, trace
+from mcpguard.sandbox import mentions
+from mcpguard.sandbox.paths import CACHES, is_under, trace
 from mcpguard.sandbox.plan import FRESH, Survey
 from mcpguard.sandbox.program import Program
 from mcpguard.sandbox.protect import Entry, Search, holds_registry_login
@@ -49,9 +50,14 @@ def take_survey(
     logins = list(filter(holds_registry_login, _GLOBAL_NPM_SETTINGS))
     system = [each for path in system for each in _all_but(os.path.expanduser(path), logins)]
     search = Search(read, write, [entry.path for entry in private]) if grants.protect else None
+    # Nobody grants reading inside what can be written, except to take the writing back.
+    entries += [Entry(path, hidden=False) for path in read if is_under(path, write) and path not in write]
+    runtime, storage = real([*system, *program.read]), real(program.write)
+    variables = {**program.env, **{name: os.environ.get(name, "") for name in grants.env}, **grants.settings}
+    opened = (*read, *write, *runtime, *storage)
     return Survey(
-        system=real([*system, *program.read]),
-        storage=real(program.write),
+        system=runtime,
+        storage=storage,
         read=read,
         write=write,
         links=links,
@@ -61,7 +67,16 @@ def take_survey(
         private_home=os.path.realpath(home),
         temp=os.path.realpath(temp),
         cwd=os.path.realpath(cwd),
+        mentioned=mentions.ungranted(program.argv, variables, opened, cwd=cwd, private_home=home),
+        kept=_kept(home),
     )
+
+
+def _kept(home: str) -> tuple[str, ...]:
+    """No new ones can be made, but a home may be older than that rule. Mount points and links are our own."""
+    items = os.scandir(home) if os.access(home, os.R_OK) else ()
+    named = [item for item in items if not (item.name.startswith(".") or item.name in CACHES or item.is_symlink())]
+    return tuple(sorted(item.name for item in named if item.stat().st_mode & 0o777))
 
 
 def import_path() -> list[str]:

@@ -13,7 +13,8 @@ from mcpguard.identity import Identity
 from mcpguard.sandbox import machine, survey
 from mcpguard.sandbox.launch import launch
 from mcpguard.sandbox.program import Program
-from tests.sandbox.support import PYTHON, TIERS
+from tests.sandbox.support import PYTHON, TIERS, Box
+from tests.support import MCPGUARD
 
 
 def shell(script):
@@ -23,13 +24,13 @@ def shell(script):
 def test_the_home_is_private_and_persists_and_the_temp_folder_does_not(box):
     box.make({"home/real": "canary"})
     assert (
-        box.shell("echo kept > ~/file; mkdir $TMPDIR/locked; touch $TMPDIR/locked/file; chmod 0 $TMPDIR/locked").status
+        box.shell("echo kept > ~/.file; mkdir $TMPDIR/locked; touch $TMPDIR/locked/file; chmod 0 $TMPDIR/locked").status
         == 0
     )
-    result = box.shell("cat ~/file ~/real; ls -A $TMPDIR | grep locked; echo $HOME")
+    result = box.shell("cat ~/.file ~/real; ls -A $TMPDIR | grep locked; echo $HOME")
     assert result.lines[:-1] == ["kept"]
     assert (result.lines[-1] == result.home == str(box.account.home)) if box.has_mounts else result.home is None
-    assert not (box.account.home / "file").exists()
+    assert not (box.account.home / ".file").exists()
     assert not list((box.account.home / ".cache/mcpguard/tmp").iterdir())
 
 
@@ -76,10 +77,10 @@ def test_nothing_but_the_three_pipes_and_default_signals_is_inherited(my_box):
 
 
 def test_paths_resolve_as_the_server_sees_them(mounted):
-    mounted.make({"home/project/": "", "home/project/out": Path("/usr"), "home/link": Path("/host-only")})
+    mounted.make({"home/project/": "", "home/project/out": Path("/usr"), "home/.link": Path("/host-only")})
     home = mounted.account.home
-    paths = [f"{home}/link/a", f"{home}/project/out/new", "/proc/self/cwd/a", f"{home}/loop"]
-    result = mounted.shell("ln -s project ~/link; ln -s loop ~/loop", read=["home/project"], resolve=paths)
+    paths = [f"{home}/.link/a", f"{home}/project/out/new", "/proc/self/cwd/a", f"{home}/.loop"]
+    result = mounted.shell("ln -s project ~/.link; ln -s .loop ~/.loop", read=["home/project"], resolve=paths)
     assert result.resolved == [f"{home}/project/a", "/usr/new", None, None]
 
 
@@ -119,7 +120,7 @@ def test_a_program_that_cannot_start_says_so(my_box):
 
 def test_learning_reports_used_and_refused_paths_without_noise(my_box):
     my_box.make({"shown/a": "", "work/": "", "home/notes/b": "", "out/": "", "home/.settings": ""})
-    script = f"""cat shown/a shown/a shown/missing home/notes/b home/.settings; touch work/c out/d ~/own $TMPDIR/own
+    script = f"""cat shown/a shown/a shown/missing home/notes/b home/.settings; touch work/c out/d ~/.own $TMPDIR/own
         {PYTHON} -I -c 'import json, ssl'"""
     result = my_box.shell(script, read=["shown"], write=["work"], learn=True)
     paths = [event for event in result.events if "_path" in event["kind"]]
@@ -197,6 +198,19 @@ def test_a_registry_login_among_the_systems_files_is_left_out(tmp_path, monkeypa
 
 def test_a_kernel_below_abi_2_is_refused_with_the_fix(my_box):
     assert "Linux 5.19 or later" in my_box.shell("true", environ={"MCPGUARD_LANDLOCK_ABI": "1"}).refusal
+
+
+def test_a_deleted_working_directory_is_named(me):
+    done = me.run("sh", "-c", 'mkdir gone && cd gone && rmdir ../gone && exec "$0" run -- true', MCPGUARD)
+    assert (done.returncode, "working directory has been deleted" in done.stderr) == (1, True)
+
+
+def test_a_ceiling_lowers_the_profiles_limits_and_never_raises_them(me):
+    def limits(**grants):
+        return Box(me, "landlock").shell("true", profile="strict", **grants).walls["limits"]
+
+    assert limits(memory_ceiling=16 << 30, processes_ceiling=8) == {"memory": 2 << 30, "processes": 8}
+    assert limits(memory=8 << 30, memory_ceiling=16 << 30)["memory"] == 8 << 30
 
 
 def test_doctor_proves_every_wall(box):

@@ -91,13 +91,18 @@ def test_git_commits_as_the_user_while_hooks_and_config_stay_read_only(mounted):
     assert mounted.working(refused, write=["repo"], cwd="repo", protect=False) == refused
 
 
-def test_a_planted_commondir_stops_the_server_and_is_disarmed(mounted):
-    make_repository(mounted)
-    result = mounted.shell("echo ../evil > repo/.git/commondir; sleep 60", write=["repo", "repo/.git"])
-    assert result.status == 137
-    assert "commondir appeared" in result.explanation
-    assert not (mounted.folder / "repo/.git/commondir").exists()
-    assert git(mounted, "rev-parse", "--git-common-dir") == ".git"
+def test_a_read_grant_inside_a_write_grant_is_read_only(mounted):
+    mounted.make({"project/a/docs/file": "text", "project/a/docs/out/": "", "project/single": "text"})
+    allowed = ["cat a/docs/file single", "touch a/new a/docs/out/new"]
+    refused = ["echo >> a/docs/file", "touch a/docs/new", "echo >> single", "rm single", "mv a/docs a/b", "mv a b"]
+    settings = {"write": ["project", "project/a/docs/out"], "cwd": "project", "protect": False}
+    assert mounted.working(allowed + refused, read=["project/a/docs", "project/single"], **settings) == allowed
+    assert mounted.working(refused, write=["project"], read=["project"], cwd="project") == refused
+
+
+def test_without_bubblewrap_a_read_grant_inside_a_write_grant_is_refused(unmounted):
+    unmounted.make({"project/docs/": ""})
+    assert "remove that grant" in unmounted.shell("true", write=["project"], read=["project/docs"]).refusal
 
 
 @pytest.mark.parametrize("replaced", ["file", "parent"])
@@ -202,9 +207,9 @@ def test_a_link_that_the_server_left_does_not_redirect_a_grant(my_box):
 
 
 def test_a_link_left_in_the_private_home_does_not_redirect_a_mount(mounted):
-    mounted.make({"home/work/project/file": "text", "victim/": ""})
-    assert mounted.shell(f"ln -s /oldroot{mounted.folder}/victim ~/work").status == 0
-    assert mounted.shell("cat ~/work/project/file", read=["home/work/project"]).lines == ["text"]
+    mounted.make({"home/.work/project/file": "text", "victim/": ""})
+    assert mounted.shell(f"ln -s /oldroot{mounted.folder}/victim ~/.work").status == 0
+    assert mounted.shell("cat ~/.work/project/file", read=["home/.work/project"]).lines == ["text"]
     assert not list((mounted.folder / "victim").iterdir())
 
 
@@ -227,7 +232,7 @@ def test_a_write_beside_the_code_or_a_grant_fails_instead_of_vanishing(mounted, 
     top = mounted.folder / place
     mounted.make({f"{place}app/server.py": "", f"{place}data/notes.db": "", "home/.config/app/settings": ""})
     beside = [f"touch {top}/app/saved.json", f"touch {top}/data/notes.db-wal"]
-    own = [f"echo >> {top}/data/notes.db", "touch ~/state ~/.config/app/state $TMPDIR/scratch"]
+    own = [f"echo >> {top}/data/notes.db", "touch ~/.state ~/.config/app/state $TMPDIR/scratch"]
     settings = {"runtime": [top / "app/server.py"], "read": ["home/.config/app/settings"]}
     assert mounted.working(beside + own, write=[top / "data/notes.db"], **settings) == own
     assert mounted.working(beside + own, write=[top / "app", top / "data"], **settings) == beside + own

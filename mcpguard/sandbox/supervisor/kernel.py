@@ -21,6 +21,17 @@ NAMESPACE_FLAGS = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000
 SIGNAL_CALLS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 TUNING_CALLS = ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler")
 
+# Each call that can give a file a name or open it for writing, with the positions of its folder, path and flags.
+WRITING_CALLS: dict[str, tuple[int | None, int, int | None]] = {
+    "open": (None, 0, 1),
+    "openat": (0, 1, 2),
+    **dict.fromkeys(("creat", "mkdir", "mknod"), (None, 0, None)),
+    **dict.fromkeys(("mkdirat", "mknodat"), (0, 1, None)),
+    **dict.fromkeys(("link", "symlink", "rename"), (None, 1, None)),
+    **dict.fromkeys(("linkat", "renameat", "renameat2"), (2, 3, None)),
+    "symlinkat": (1, 2, None),
+}
+
 # For learning: what each call does to a path. "at" has a folder before the path, and "open" flags after it.
 PATH_CALLS = {
     "open": "open",

@@ -64,7 +64,7 @@ class Limits:
 
     def _count(self) -> set[int]:
         recent = time.monotonic() - _FORK_SECONDS
-        self._forking = {thread: at for thread, at in self._forking.items() if at > recent and _is_running(thread)}
+        self._forking = {thread: at for thread, at in self._forking.items() if at > recent and tree.is_running(thread)}
         members = set(tree.descendants()) - self._ours
         self._at_most = len(members) + len(self._forking)
         return members
@@ -110,11 +110,6 @@ class Limits:
             if not self._walls["mounts"]:
                 _kill_when_we_end(pid, undo)
             return undo.pop_all()
-
-
-def _is_running(thread: int) -> bool:
-    """One that sleeps or has ended is through with its fork."""
-    return tree.fields(f"/proc/{thread}/status").get(b"State") in (b"R", b"D")
 
 
 def _kill_when_we_end(pid: int, undo: contextlib.ExitStack) -> None:

@@ -16,14 +16,28 @@ class Filter(TypedDict):
 class Mounts(TypedDict):
     command: list[str | bytes]
     granted: list[str]
+    writable: list[str]
     masks: dict[str, bool]
-    """By path, outermost first: whether it is hidden, or else read-only."""
+    """By path, outermost first: whether it is hidden, or else read-only. A missing one is masked once it appears."""
     closed: list[str]
     """Hidden folders that cannot be masked again, and whose loss stops the server."""
     required: list[str]
     """Our own read-only files and folders. While one is missing, the server could create it."""
     pins: dict[str, list[str]]
-    forbidden: list[str]
+
+
+class StandIns(TypedDict):
+    """Where a write that was meant for the user's files would land in the server's own folders instead."""
+
+    home: str | None
+    """The server's `~`, unless that is the real one."""
+    real_home: str
+    sealed: list[str]
+    """Paths that its command names."""
+    kept: list[str]
+    """Names in its home that it may go on using."""
+    files: list[str]
+    """Single files that it may write, whose journals belong beside them."""
 
 
 class Learning(TypedDict):
@@ -45,6 +59,7 @@ class Walls(TypedDict):
     private: list[str]
     filter: Filter
     mounts: Mounts | None
+    stand_ins: StandIns | None
     netlink: bool
     namespaces: bool
     memory: int

@@ -47,6 +47,11 @@ def is_descendant(thread: int) -> bool:
     return False
 
 
+def is_running(thread: int) -> bool:
+    """One that sleeps or has ended is through with the call that we let it make."""
+    return fields(f"/proc/{thread}/status").get(b"State") in (b"R", b"D")
+
+
 def send(pid: int, signal: int) -> None:
     try:  # noqa: SIM105 (importing contextlib would delay the start)
         os.kill(pid, signal)

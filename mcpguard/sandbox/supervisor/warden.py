@@ -13,7 +13,8 @@ from mcpguard.sandbox.supervisor.metadata import METADATA_CALLS, change_metadata
 from mcpguard.sandbox.supervisor.namespaces import Namespaces
 from mcpguard.sandbox.supervisor.outsiders import PROCESS_CALLS, keep_within_tree
 from mcpguard.sandbox.supervisor.sockets import Sockets
-from mcpguard.sandbox.supervisor.watch import Watch, disarm
+from mcpguard.sandbox.supervisor.watch import Watch
+from mcpguard.sandbox.supervisor.writes import Writes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,17 +30,20 @@ class Warden:
         self._sockets = Sockets(walls, events)
         limits = Limits(walls, loop, namespaces.own_processes if namespaces else set(), self._stop)
         self._handlers: dict[str, Callable[[Call], None]] = self._sockets.handlers | limits.handlers
+        self._watch = self._learner = None
         if namespaces and walls["mounts"]:
-            Watch(walls["mounts"], namespaces, loop, events, self._stop)
+            self._watch = Watch(walls["mounts"], namespaces, loop, events, self._stop)
         else:
             writable = [path for path in walls["write"] if not path.startswith("/dev/")]
             self._handlers |= dict.fromkeys(METADATA_CALLS, lambda call: change_metadata(call, writable))
             self._handlers |= dict.fromkeys(PROCESS_CALLS, keep_within_tree)
+        self._writes = Writes(walls["stand_ins"], self._watch, events)
+        self._handlers |= dict.fromkeys(kernel.WRITING_CALLS, self._use_path)
         if walls["learning"]:
             from mcpguard.sandbox.supervisor.learning import Learner
 
             self._learner = Learner(walls["learning"], events)
-            self._handlers |= dict.fromkeys(kernel.PATH_CALLS, self._learn)
+            self._handlers |= dict.fromkeys(kernel.PATH_CALLS, self._use_path)
         loop.watch(listener, self._take_call)
 
     def run(self) -> int:
@@ -47,7 +51,8 @@ class Warden:
             return self._loop.run()
         finally:
             tree.end(None)
-            disarm(self._walls["mounts"]["forbidden"] if self._walls["mounts"] else [])
+            if self._watch:
+                self._watch.finish()
             self._sockets.close()
             self._loop.run_posted()
             self._events.close()
@@ -69,13 +74,16 @@ class Warden:
             raise Refusal
         self._handlers[call.name](call)
 
-    def _learn(self, call: Call) -> None:
-        self._learner.observe(call)
+    def _use_path(self, call: Call) -> None:
+        if self._learner and call.name in kernel.PATH_CALLS:
+            self._learner.observe(call)
         if call.name in ("open", "openat") and self._walls["landlock_abi"] < kernel.ABI_TRUNCATE:
-            # While learning, the filter hands us every open, also those that it would have had refused.
+            # The filter also hands us the opens that truncate without writing, which this Landlock lets through.
             flags = call.integer(1 + (call.name == "openat"))
             if flags & os.O_TRUNC and flags & os.O_ACCMODE not in (os.O_WRONLY, os.O_RDWR):
                 raise Refusal
+        if call.name in kernel.WRITING_CALLS:
+            self._writes.vet(call)
         call.proceed()
 
     def _stop(self, reason: str) -> None:

@@ -1,0 +1,82 @@
+"""Looks at each call that creates a file or opens one for writing, since mounts and Landlock cannot go by a name.
+
+Another thread can change the path after we have looked. For a write that would vanish, a server that does so only
+fools itself. For a protected name, `Watch` notices the outcome.
+"""
+
+import errno
+import os
+
+from mcpguard.sandbox.paths import CACHES, is_under, link_target, trace
+from mcpguard.sandbox.supervisor import kernel
+from mcpguard.sandbox.supervisor.calls import Call, Refusal, failure
+from mcpguard.sandbox.supervisor.events import Events
+from mcpguard.sandbox.supervisor.watch import Watch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mcpguard.sandbox.supervisor.orders import StandIns
+
+_JOURNALS = ("-journal", "-wal", "-shm", ".wal")  # SQLite's and DuckDB's
+
+
+class Writes:
+    def __init__(self, stand_ins: "StandIns | None", watch: Watch | None, events: Events) -> None:
+        self._stand_ins, self._watch, self._events = stand_ins, watch, events
+        self._journals = {
+            file + suffix: file for file in (stand_ins["files"] if stand_ins else ()) for suffix in _JOURNALS
+        }
+
+    def vet(self, call: Call) -> None:
+        """Raises unless the call may proceed."""
+        folder_at, path_at, flags_at = kernel.WRITING_CALLS[call.name]
+        flags = call.integer(flags_at) if flags_at else os.O_CREAT
+        if not flags & (os.O_CREAT | os.O_ACCMODE):
+            return
+        if self._watch:
+            self._watch.before_write()
+        try:
+            path = _target(call, folder_at, path_at)
+        except (OSError, Refusal):  # the kernel says what is wrong with it
+            path = ""
+        if self._watch and path in self._watch.writable_names:
+            if call.name.startswith("mkdir") and os.path.lexists(path):
+                raise failure(errno.EEXIST)
+            self._refuse(path, "which is protected or read-only. To allow it: --write {}", path)
+        if self._stand_ins and flags & os.O_CREAT:
+            self._keep_from_vanishing(call, path, self._stand_ins)
+        if self._watch:
+            self._watch.note_writer(call.thread)
+
+    def _keep_from_vanishing(self, call: Call, path: str, stand_ins: "StandIns") -> None:
+        folder, name = os.path.split(path)
+        is_in_home = (
+            folder == stand_ins["home"] and not name.startswith((".", *stand_ins["kept"])) and name not in CACHES
+        )
+        is_users = is_in_home or path in self._journals or is_under(path, stand_ins["sealed"])
+        if not is_users or os.path.lexists(f"{call.proc}/root{path}"):
+            return
+        path = os.path.join(stand_ins["real_home"], name) if is_in_home else path
+        if path in self._journals or not (os.path.lexists(path) or call.name.startswith("mkdir")):
+            advice = "Keep {} in a folder of its own, and grant that with --write"
+        else:
+            advice = "To allow it: " + "create it, and add " * (not os.path.lexists(path)) + "--write {}"
+        self._refuse(path, f"which would not have reached your files. {advice}", self._journals.get(path, path))
+
+    def _refuse(self, path: str, why: str, subject: str) -> None:
+        import shlex  # brings `re`, which an idle supervisor does without
+
+        notice = f"refused a write to {path}, {why.format(shlex.quote(subject))}"
+        self._events.add({"kind": "refused_path", "path": path, "access": "write", "notice": notice})
+        raise failure(errno.EROFS)
+
+
+def _target(call: Call, folder_at: int | None, path_at: int) -> str:
+    """As the server names it, without symlinks. Only opening follows one at the very end."""
+    path = call.string(call.arguments[path_at])
+    if not path.startswith("/"):
+        start = call.folder(kernel.AT_FDCWD if folder_at is None else call.integer(folder_at))
+        path = f"{os.readlink(start)}/{path}"
+    path, last = (path, "") if call.name.startswith(("open", "creat")) else os.path.split(path.rstrip("/"))
+    real = trace(path, lambda step: link_target(f"{call.proc}/root{step}"))[0]
+    return os.path.normpath(os.path.join(real, last))
