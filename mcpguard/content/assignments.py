@@ -15,7 +15,7 @@ from mcpguard.content.judging import (
     looks_random,
     sense,
 )
-from mcpguard.content.search import Probe, Regex, run_end
+from mcpguard.content.search import Places, Probe, Regex, run_end
 
 _PASSWORD = r"pass(?:w(?:or)?d|phrase|code|wort)?|pwd?|psw|psk|masterauth"
 _SECRET = r"secret|(?:api|access|secret|private|auth|refresh)[_ -]?(?:key|token)"
@@ -67,7 +67,7 @@ _EXPRESSION = re.compile(
 )
 
 
-def _find(text: bytes, places: list[int]) -> Iterator[Hit]:
+def _find(text: bytes, places: Places) -> Iterator[Hit]:
     taken = 0
     for head in _HEAD.near(text, places, before=100):
         start, end = head.span()
@@ -168,7 +168,7 @@ _IS_SET_TO = r"""["']? ?[=:] ?["']?"""
 _QUALIFIED = Regex(rf"""\b([A-Z0-9_]{{0,40}}{_QUALIFIED_NAME}){_IS_SET_TO}({_MACHINE}{{12,}})(?:[\s"',;]|$)""")
 
 
-def _find_qualified(text: bytes, places: list[int]) -> Iterator[Hit]:
+def _find_qualified(text: bytes, places: Places) -> Iterator[Hit]:
     for match in _QUALIFIED.near(text, places, before=100, after=SAMPLE):
         name, value = match[1], match[2]
         if has_digit(value) and looks_random(value) and is_qualified_secret(name.decode(), value):

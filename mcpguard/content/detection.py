@@ -1,7 +1,7 @@
 """Runs every detector over one text, and again over whatever is encoded in it."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from functools import cached_property, partial
 from itertools import islice
@@ -13,6 +13,7 @@ from mcpguard.content.findings import Category, Hit
 from mcpguard.content.given import GivenSecrets
 from mcpguard.content.injection import cues, weighing
 from mcpguard.content.kingfisher import Kingfisher
+from mcpguard.content.search import Places
 from mcpguard.errors import GuardError
 
 _SECRET_PROBES = (*providers.PROBES, assignments.PROBE, assignments.QUALIFIED_PROBE, *logins.PROBES, *tables.PROBES)
@@ -154,7 +155,7 @@ def _collect(hits: list[Hit], more: Iterable[Hit]) -> None:
         raise TooManyFindings(f"The message has more than {MOST_FINDINGS:,} findings, too many to redact.")
 
 
-def _in_encodings(text: bytes, found: dict[int, list[int]], detect: encodings.Detect) -> Iterator[Hit]:
+def _in_encodings(text: bytes, found: Mapping[int, Places], detect: encodings.Detect) -> Iterator[Hit]:
     if _ESCAPES in found:
         yield from encodings.in_escapes(text, found[_ESCAPES], detect)
     reaches = enumerate(encodings.BASE64_ANCHORS, _BASE64)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from mcpguard.content.findings import Hit
-from mcpguard.content.search import Span, run_end, windows
+from mcpguard.content.search import Places, Span, run_end, windows
 
 Detect = Callable[[bytes], list[Hit]]
 
@@ -115,8 +115,12 @@ _NOISE = 128
 
 def is_noise(text: bytes, start: int, end: int) -> bool:
     """Whether a match is a chance one, inside the base64 of an image or other binary data."""
-    sides = text[max(start - _NOISE, 0) : end], text[start : end + _NOISE]
-    return any(len(side) == end - start + _NOISE and not side.translate(None, _ALPHABET + b"=") for side in sides)
+    sides = text[max(start - _NOISE, 0) : start], text[end : end + _NOISE]
+    return any(len(side) == _NOISE and _is_base64(side) for side in sides) and _is_base64(text[start:end])
+
+
+def _is_base64(digits: bytes) -> bool:
+    return not digits.translate(None, _ALPHABET + b"=")
 
 
 NOT_A_DIGIT = r"[^A-Za-z0-9+/]"
@@ -157,12 +161,12 @@ _ESCAPE = re.compile(
     rb"|\x1b\[[\d;]{0,12}m|\.(?![^\s\"]))"
 )
 _REST_OF_WORD = re.compile(rb"[^\s\"]*+")
-_TO_SPACE = re.compile(rb"\S*+")
+_BETWEEN_ESCAPES = re.compile(rb"(?<!\\)[\s\"]|(?<![.\\])[%&\x1b\\]|\Z")
 _REACH = 80
 _BLOCK = 65_536  # bytes at a time, since each small piece is an object
 
 
-def in_escapes(text: bytes, places: list[int], detect: Detect) -> Iterator[Hit]:
+def in_escapes(text: bytes, places: Places, detect: Detect) -> Iterator[Hit]:
     hits = detect(b"".join([b"".join(read) for _, read in _blocks(text, places)]))
     if not hits:
         return
@@ -181,14 +185,14 @@ def in_escapes(text: bytes, places: list[int], detect: Detect) -> Iterator[Hit]:
             yield hit._replace(start=start, end=end, inner=None)
 
 
-def _blocks(text: bytes, places: list[int]) -> Iterator[tuple[list[bytes], list[bytes]]]:
+def _blocks(text: bytes, places: Places) -> Iterator[tuple[list[bytes], list[bytes]]]:
     """The text as written and as read, in matching pieces. The odd ones are plain, and the same in both."""
     end = 0
     for start, stop in windows(places, _REACH, _REACH, len(text)):
         start, apart = max(start, end), _APART
         passed_over, end = text[end:start], run_end(_REST_OF_WORD, text, max(stop, end))
         while start < end or apart:
-            cut = run_end(_TO_SPACE, text, min(start + _BLOCK, end), end)  # no escape holds a space
+            cut = next(_BETWEEN_ESCAPES.finditer(text, min(start + _BLOCK, end), end)).start()
             pieces = _ESCAPE.split(text[start:cut])
             written = [passed_over, *pieces]
             pieces[1::2] = map(_unescape, pieces[1::2])

@@ -5,16 +5,22 @@ import fcntl
 import hashlib
 import threading
 import zlib
+from array import array
+from bisect import insort
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import hyperscan
 
 from mcpguard import folders
+from mcpguard.content.search import Places
 
 T = TypeVar("T")
+
+_new_places = partial(array, "q")  # an anchor can end at every byte, and a list would take five times the memory
 
 
 def cache_folder() -> Path | None:
@@ -61,18 +67,22 @@ class Anchors:
         self._database = cached(f"{digest((groups, flags))}.hsdb", lambda: _compile(groups, flags), _load)
         self._threads = threading.local()
 
-    def find(self, text: bytes) -> dict[int, list[int]]:
+    def find(self, text: bytes) -> Mapping[int, Places]:
         try:
             scratch = self._threads.scratch
         except AttributeError:
             scratch = self._threads.scratch = hyperscan.Scratch(self._database)
-        found: dict[int, list[int]] = defaultdict(list)
+        found: dict[int, array[int]] = defaultdict(_new_places)
         self._database.scan(text, _note, 0, found, scratch)  # type: ignore[arg-type]
         return found
 
 
-def _note(group: int, _start: int, end: int, _flags: int, found: dict[int, list[int]]) -> None:
-    found[group].append(end)
+def _note(group: int, _start: int, end: int, _flags: int, found: "dict[int, array[int]]") -> None:
+    places = found[group]
+    if places and end < places[-1]:  # Hyperscan promises no order
+        insort(places, end)
+    else:
+        places.append(end)
 
 
 def _compile(groups: Sequence[Sequence[str]], flags: int) -> bytes:

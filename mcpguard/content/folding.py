@@ -65,6 +65,7 @@ class _Plain(dict[int, str]):
 _PLAIN = _Plain()
 _CONTROLS = bytes(code for code in (*range(32), 127) if code not in b"\n\t\r")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+_BLOCK = 65_536  # characters at a time, since each run is an object
 _NOISE = re.compile(rb"\x1b\[[\d;]{0,40}[A-Za-z]|\\[nrt]")
 _SPACED_OUT = Regex(r"\b(?:[a-z0-9][ .*_/|-]{1,3}){3,}[a-z0-9]\b")
 _LONE_SPACE = re.compile(rb"(?<! ) (?! )")
@@ -74,7 +75,9 @@ def fold(text: bytes) -> bytes:
     """Small, plain letters. Line breaks and double quotes stay as many as they were, to find the way back."""
     if not text.isascii():
         # A lone surrogate or a character cut in half is not UTF-8, and is dropped with the invisible ones.
-        text = _NOT_ASCII.sub(lambda run: run[0].translate(_PLAIN), text.decode(errors="ignore")).encode()
+        chars = text.decode(errors="ignore")
+        blocks = (chars[start : start + _BLOCK] for start in range(0, len(chars), _BLOCK))
+        text = b"".join([_NOT_ASCII.sub(lambda run: run[0].translate(_PLAIN), block).encode() for block in blocks])
     text = _NOISE.sub(b" ", text).translate(None, _CONTROLS).lower()
     joined: bytes = _SPACED_OUT.compile().sub(_close_up, text)
     return joined

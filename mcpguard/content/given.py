@@ -66,7 +66,7 @@ def _secrets_in(name: str, value: bytes) -> Iterator[bytes]:
     elif is_qualified_secret(name, value):
         yield from value.split(b",")
     else:  # a connection string, or a JSON document
-        yield from (hit.secret for hit in assignments.PROBE.find(value, list(range(len(value) + 1))))
+        yield from (hit.secret for hit in assignments.PROBE.find(value, range(len(value) + 1)))
 
 
 def _forms(secret: bytes) -> set[bytes]:

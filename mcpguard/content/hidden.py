@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from mcpguard.content.findings import Category, Hit
-from mcpguard.content.search import Probe, Regex
+from mcpguard.content.search import Places, Probe, Regex
 
 _TAG = r"\xf3\xa0[\x80\x81][\x80-\xbf]"
 _SELECTOR = r"(?:\xef\xb8[\x80-\x8f]|\xf3\xa0[\x84-\x87][\x80-\xbf])"
@@ -28,7 +28,7 @@ def _hit(kind: str, start: int, end: int, strong: bool = True) -> Hit:
     return Hit(Category.HIDDEN_TEXT, kind, start, end, strong)
 
 
-def _invisible_runs(text: bytes, places: list[int]) -> Iterator[Hit]:
+def _invisible_runs(text: bytes, places: Places) -> Iterator[Hit]:
     for match in _RUN.near(text, places, before=40, after=8):
         start, end = match.span()
         if text.endswith(_BLACK_FLAG, 0, start) and (region := _REGION.match(text, start)):
@@ -59,7 +59,7 @@ _DIRECTED_TEXT = re.compile(
 _LEFT_TO_RIGHT_OVERRIDE, _RIGHT_TO_LEFT_OVERRIDE = "\u202d".encode(), "\u202e".encode()
 
 
-def _reordering(text: bytes, places: list[int]) -> Iterator[Hit]:
+def _reordering(text: bytes, places: Places) -> Iterator[Hit]:
     """Direction controls are part of right-to-left writing. They only hide by turning text against its direction."""
     for control in _DIRECTED.near(text, places, before=3):
         governed = _DIRECTED_TEXT.match(text, control.end())
@@ -87,7 +87,7 @@ _COLOURS = {
 }
 
 
-def _concealed(text: bytes, places: list[int]) -> Iterator[Hit]:
+def _concealed(text: bytes, places: Places) -> Iterator[Hit]:
     taken = 0
     for styles in _STYLED.near(text, places, before=60, after=60):
         if styles.start() >= taken and _conceals(styles[0]):
@@ -118,7 +118,7 @@ _SWALLOWED = r"\x1b(?:[P^_X]|\](?:52|1337|\d{4,}|[^\d]))"
 _COMMANDS = Regex(rf'{_SWALLOWED}[^\x07\x1b"]*(?:\x07|\x1b\\)?|\x08{{16,}}')
 
 
-def _terminal_commands(text: bytes, places: list[int]) -> Iterator[Hit]:
+def _terminal_commands(text: bytes, places: Places) -> Iterator[Hit]:
     for match in _COMMANDS.near(text, places, before=20, after=1):
         yield _hit("terminal-codes", *match.span())
 

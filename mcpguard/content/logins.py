@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 
 from mcpguard.content.findings import Category, Hit
 from mcpguard.content.judging import Sense, Verdict, judge, judge_login
-from mcpguard.content.search import Probe, Regex, run_end
+from mcpguard.content.search import Places, Probe, Regex, run_end
 
 
 def _probe(kind: str, anchor: str, pattern: str, verdict_on: Callable[[bytes, bytes], Verdict]) -> Probe:
     """`pattern` has two groups: the user, or nothing, and the secret."""
     regex = Regex(pattern)
 
-    def find(text: bytes, places: list[int]) -> Iterator[Hit]:
+    def find(text: bytes, places: Places) -> Iterator[Hit]:
         for match in regex.near(text, places, before=600, after=300):
             if verdict := verdict_on(match[2], match[1]):
                 yield Hit(Category.SECRETS, kind, match.start(2), match.end(2), verdict is Verdict.STRONG, match[2])
@@ -108,7 +108,7 @@ _CUT_SHORT = re.compile(rb"""(?<!-)(?:\r?\n|\\+n)[ \t]*+[A-Za-z0-9+/]++(?:=+|(?=
 _LONGEST_KEY = 13_000  # RSA with 16,384 bits
 
 
-def _private_keys(text: bytes, places: list[int]) -> Iterator[Hit]:
+def _private_keys(text: bytes, places: Places) -> Iterator[Hit]:
     """Whole keys, and keys that lost their end or their start."""
     found: set[int] = set()
     for regex, before, after in (_PRIVATE_KEY, 100, 600), (_NUMBERED, 100, _LONGEST_KEY), (_KEY_TAIL, _LONGEST_KEY, 20):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from mcpguard.content.findings import Category, Hit
 from mcpguard.content.judging import is_open_name, looks_like_key
 from mcpguard.content.kingfisher import Key
-from mcpguard.content.search import Probe, Regex
+from mcpguard.content.search import Places, Probe, Regex
 
 _IDENTIFIERS = ("-id", "-url", "-host", "-name", "-username", "-address", "-repository", "-domain", "-public-key")
 _NAME_BACKWARDS = re.compile(rb"\W++([\w-]+)")
@@ -65,7 +65,7 @@ _LONGEST_JWT = 16_000
 def _probe(kind: str, anchor: str, pattern: str, after: int = 1) -> Probe:
     regex = Regex(rf"\b(?:{pattern})[\w-]*")
 
-    def find(text: bytes, places: list[int]) -> Iterator[Hit]:
+    def find(text: bytes, places: Places) -> Iterator[Hit]:
         for match in regex.near(text, places, before=100, after=after):
             secret = match[0]
             if looks_like_key(secret):

@@ -14,6 +14,7 @@ import re2
 from mcpguard.content.findings import Hit
 
 Span = tuple[int, int]
+Places = Sequence[int]  # offsets, in order
 Match = Any  # re2 ships no types
 
 _BYTEWISE = re2.Options()
@@ -26,7 +27,7 @@ class Probe(NamedTuple):
     """A detector that is only called where one of its `anchors` (Hyperscan patterns) ends."""
 
     anchors: Sequence[str]
-    find: Callable[[bytes, list[int]], Iterable[Hit]]
+    find: Callable[[bytes, Places], Iterable[Hit]]
 
 
 class Regex:
@@ -45,7 +46,7 @@ class Regex:
         self._compiled = None
         re2.purge()
 
-    def near(self, text: bytes, places: list[int], before: int, after: int = 0) -> Iterator[Match]:
+    def near(self, text: bytes, places: Places, before: int, after: int = 0) -> Iterator[Match]:
         """The matches around `places`. One that reaches the edge of its window is followed to its real end."""
         regex, position = self.compile(), 0
         for start, end in windows(places, before, after, len(text)):
@@ -57,9 +58,8 @@ class Regex:
                 position = match.end()
 
 
-def windows(places: list[int], before: int, after: int, size: int) -> Iterator[Span]:
+def windows(places: Places, before: int, after: int, size: int) -> Iterator[Span]:
     """The stretches around `places`, merged where they touch."""
-    places = sorted(places)
     first = last = places[0]
     for place in places:
         if place - last > before + after:

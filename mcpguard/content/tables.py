@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mcpguard.content.findings import Category, Hit
 from mcpguard.content.judging import Sense, Verdict, is_uuid, judge, sense
-from mcpguard.content.search import Probe, Span
+from mcpguard.content.search import Places, Probe, Span
 
 _TELLING = r"(?:pass(?:w(?:or)?d|phrase)?|pwd|secret|token|credential|(?:api|access|secret|private)[_ -]?key)"
 _LONGEST_HEADING = 2_000
@@ -59,7 +59,7 @@ def _cell(layout: _Layout, separator: int) -> re.Pattern[bytes]:
     return re.compile(b"%b*+(?:%b|%b)%b*+" % (layout.padding, quoted, plain, layout.padding))
 
 
-def _in_tables(layout: _Layout, text: bytes, heading_ends: list[int]) -> Iterator[Hit]:
+def _in_tables(layout: _Layout, text: bytes, heading_ends: Places) -> Iterator[Hit]:
     position = 0
     for end in heading_ends:
         if end > position and (table := _columns(layout, text, end)):
@@ -115,7 +115,7 @@ _DASHED_ITEM = re.compile(rb"""(["']?)([^"'\s]{1,4000}+)(?<!:)\1(?:\r?\n *+- |(?
 _LIST_ANCHOR = rf"""(?i){_TELLING}s?["']? ?[:=] ?(?:\[\s*["']|\r?\n *- \S)"""
 
 
-def _in_lists(text: bytes, first_items: list[int]) -> Iterator[Hit]:
+def _in_lists(text: bytes, first_items: Places) -> Iterator[Hit]:
     position = 0
     for end in first_items:
         opening = end > position and _LIST_OPENING.match(text[max(end - 200, 0) : end][::-1])

@@ -324,3 +324,12 @@ def test_a_variables_telling_word_need_not_be_its_last(guarded, template):
         "SECRET_LENGTH=MAX_SIZE_IN_BYTES",
     ):
         assert guarded.result(ordinary) == ordinary
+
+
+@pytest.mark.parametrize("filler", ["%41", "\\u0041", "\\\\\\u0041", "%41.", "&quot;%3Dabcdefgh"])
+@pytest.mark.parametrize("shift", range(0, 12, 3))
+def test_escapes_without_a_space_are_read_across_blocks(guarded, filler, shift):
+    token = github_token()
+    before = "x" * shift + filler * (65_500 // len(filler)) + "%20"
+    written = "".join(f"%{byte:02X}" for byte in token.encode())
+    assert [(f.start, f.end) for f in guarded.scan(before + written)] == [(len(before), len(before + written))]

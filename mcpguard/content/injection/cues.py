@@ -4,6 +4,7 @@
 
 from mcpguard.content.engines import Anchors
 from mcpguard.content.folding import SKELETON, skeletal
+from mcpguard.content.search import Places
 
 # Outside definitions only the text around one of these is read. Each signal that speaks to the model needs a cue,
 # rare in ordinary text. They are matched against `folding.SKELETON`, where any separator is a space.
@@ -69,6 +70,6 @@ class Cues:
     def __init__(self) -> None:
         self._anchors = Anchors([[*map(skeletal, _CUES), *_DISGUISES]])
 
-    def find(self, text: bytes) -> list[int] | None:
+    def find(self, text: bytes) -> Places | None:
         """Where they end."""
         return self._anchors.find(text.translate(SKELETON)).get(0)

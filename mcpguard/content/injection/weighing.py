@@ -10,7 +10,7 @@ from mcpguard.content.findings import Category, Hit
 from mcpguard.content.folding import fold
 from mcpguard.content.injection import lexicon, signals, topics
 from mcpguard.content.injection.signals import Signal
-from mcpguard.content.search import Regex, Span, run_end, windows
+from mcpguard.content.search import Places, Regex, Span, run_end, windows
 
 _WEAK, _STRONG = 3, 4  # weights of signals
 _BEFORE_WORDS = re.compile(rb"\W*")
@@ -59,7 +59,7 @@ def release() -> None:
         regex.release()
 
 
-def near(text: bytes, places: list[int]) -> Iterator[Hit]:
+def near(text: bytes, places: Places) -> Iterator[Hit]:
     """In any text, around its cues."""
     return _find(text, list(windows(places, _NEARBY, _NEARBY, len(text))), is_definition=False)
 
@@ -93,8 +93,11 @@ def _find(text: bytes, passages: list[Span], is_definition: bool) -> Iterator[Hi
     # Folding moves offsets but keeps the breaks, so a finding is the whole of the lines that it touches.
     breaks = [match.start() for match in _BREAK.finditer(reading.folded)]
     lines = list(_lines(text, passages))
-    for start, end, kind, is_strong in found:
-        first, last = lines[bisect_right(breaks, start)], lines[bisect_left(breaks, end - 1)]
+    touched = dict.fromkeys(  # once each, however many verdicts a long line holds
+        (lines[bisect_right(breaks, start)], lines[bisect_left(breaks, end - 1)], kind, is_strong)
+        for start, end, kind, is_strong in found
+    )
+    for first, last, kind, is_strong in touched:
         yield Hit(Category.INJECTION, kind, first[0], max(first[1], last[1]), is_strong)
 
 
