@@ -5,7 +5,20 @@ A target whose inputs are JSON sets `IS_JSON`, and gets its values mutated as we
 
 import importlib
 
-TARGETS = ("lines", "session", "events", "policies", "decisions", "launchers", "names", "jsonc", "configs", "logs")
+TARGETS = (
+    "lines",
+    "rows",
+    "detectors",
+    "session",
+    "events",
+    "policies",
+    "decisions",
+    "launchers",
+    "names",
+    "jsonc",
+    "configs",
+    "logs",
+)
 
 
 def target(name):

@@ -38,6 +38,7 @@ VALUES = [
     ),
     *("1", "-0", "1.0", "1E+2", "0.1000000000000000000001", "12345678901234567890", "null", "true", "NaN", "01"),
 ]
+ROWS = ",".join(['{"a":"' + "word " * 20 + '"}'] * 160)
 
 
 def tricky_lines(count):
@@ -52,7 +53,8 @@ def tricky_lines(count):
         return members(depth - 1) if depth and chance.random() < 0.3 else chance.choice(VALUES)
 
     for id in range(count):
-        params = members(2, f'"name":{chance.choice(VALUES[:6])}', f'"arguments":{members(2)}')
+        table = [f'"rows":[{ROWS}]'] if id % 10 == 0 else []  # these take a shortcut
+        params = members(2, f'"name":{chance.choice(VALUES[:6])}', f'"arguments":{members(2, *table)}')
         yield members(1, f'"id":{id}', '"method":"tools/call"', f'"params":{params}').encode()
 
 
