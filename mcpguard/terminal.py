@@ -1,18 +1,25 @@
 """Keeps hostile text from acting on a terminal."""
 
+import re
 import unicodedata
 
 _JOINERS = "\u200c\u200d"  # Persian words and emoji sequences need them
+_SELECTOR = re.compile("[\U000e0100-\U000e01ef]")  # variation selectors can carry hidden bytes
+_NOT_PLAIN = re.compile("[^ -~]+")
 
 
 def printable(text: str, *, keep: str = "") -> str:
     """Spell out control, bidi and invisible characters, except those in `keep`."""
-    if text.isascii() and text.isprintable():
-        return text
-    return "".join(char if char in keep or _is_visible(char) else ascii(char)[1:-1] for char in text)
+
+    def spelled_out(run: re.Match[str]) -> str:
+        return "".join(char if char in keep or _is_visible(char) else ascii(char)[1:-1] for char in run[0])
+
+    return text if _is_printable(text) else _NOT_PLAIN.sub(spelled_out, text)
+
+
+def _is_printable(text: str) -> bool:
+    return text.isprintable() and (text.isascii() or not _SELECTOR.search(text))
 
 
 def _is_visible(char: str) -> bool:
-    if "\U000e0100" <= char <= "\U000e01ef":  # variation selectors can carry hidden bytes
-        return False
-    return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"
+    return _is_printable(char) or char in _JOINERS or unicodedata.category(char) == "Zs"
