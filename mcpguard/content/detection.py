@@ -114,35 +114,44 @@ class Detector:
         cue_places = background.begin(cued.find, text) if checks.injection and not is_definition else None
         kingfisher_keys = background.begin(kingfisher.find, text)
         found = anchors.find(text)
-        hits: list[Hit] = []
-        decoded: list[Hit] = []
-        if found:
-            for group, probe in enumerate(_PROBES if checks.hidden_text else _SECRET_PROBES):
-                if group in found:
-                    _collect(hits, probe.find(text, found[group]))
-            if _MARKER in found:
-                hits += self._markers.find(text)
-            if layers:
-                inside = partial(self._detect, checks=checks, is_definition=is_definition, layers=layers - 1)
-                decoded += _in_encodings(text, found, inside)
 
+        hits = self._near_anchors(text, found, checks) if found else []
+        decoded: list[Hit] = []
+        if found and layers:
+            inside = partial(self._detect, checks=checks, is_definition=is_definition, layers=layers - 1)
+            decoded += _in_encodings(text, found, inside)
         if cue_places and (places := cue_places()):
             hits += weighing.near(text, places)
-        if checks.injection and is_definition:
-            hits += weighing.in_definition(text)
-            _tidying.postpone()
-        if checks.hidden_text and is_definition:
-            hits += hidden.in_definition(text)
+        if is_definition:
+            hits += _in_definition(text, checks)
         if checks.pii:
             _collect(hits, pii.find(text))
         # Of two hits on one key the first names it, and Kingfisher's names are the finer.
         if keys := kingfisher_keys():
             hits[:0] = providers.kingfisher_hits(text, keys)
+
         if hits:
             hits = [hit for hit in hits if not encodings.is_noise(text, hit.start, hit.end)]
         if self._given:
             _collect(hits, self._given.find(text))
         return _distinct(decoded + hits) if hits or decoded else hits
+
+    def _near_anchors(self, text: bytes, found: Mapping[int, Places], checks: Checks) -> list[Hit]:
+        hits: list[Hit] = []
+        for group, probe in enumerate(_PROBES if checks.hidden_text else _SECRET_PROBES):
+            if group in found:
+                _collect(hits, probe.find(text, found[group]))
+        if _MARKER in found:
+            hits += self._markers.find(text)
+        return hits
+
+
+def _in_definition(text: bytes, checks: Checks) -> Iterator[Hit]:
+    if checks.injection:
+        yield from weighing.in_definition(text)
+        _tidying.postpone()
+    if checks.hidden_text:
+        yield from hidden.in_definition(text)
 
 
 def _moved(hits: Iterable[Hit], by: int) -> Iterable[Hit]:
