@@ -7,37 +7,29 @@ the rule behind a pattern that matches has the last word, with its filters and i
 import importlib.util
 import json
 import os
-import re
+import subprocess
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
-
-import re2
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mcpguard.content import engines
 
 if TYPE_CHECKING:
     import kingfisher_sdk
 
-Rule = dict[str, Any]
 Key = tuple[str, int, int]  # its kind, start and end
 
 # Kingfisher reads text with many NULs as UTF-16, and most of its rules want a space or quote after a key.
-_BLANKED = b"\0\x1b)]}<&,*\\#?" + bytes(range(0x80, 0x100))
-READABLE = bytes.maketrans(_BLANKED, b" " * len(_BLANKED))
-# These take in far more than the secret; `logins` and `assignments` find just the secret.
-_TOO_WIDE = ("private-key", "generic-credential-uri", "mongodb-connection-string", "curl-auth", "gcp-service-account",
-             "gcp-application-default")  # fmt: skip
-# Two patterns cost more than all the others together. Every match of theirs holds one of these quicker parts.
-_QUICKER_PARTS = (r"(?:[0-9A-Fa-f]){32}\.", r"\d{15,16}(\||%)")
+BLANKED = b"\0\x1b)]}<&,*\\#?" + bytes(range(0x80, 0x100))
+READABLE = bytes.maketrans(BLANKED, b" " * len(BLANKED))
 # Some rules take quadratic time on a flood of near-matches, so they are given a long text in pieces. Each comes with
 # enough of its neighbours for the longest key.
 _PIECE, _BEFORE, _AFTER = 32_768, 512, 2_304
 _RULES_KEPT = 64
-_ATOM = re.compile(r"\\x\w\w|\\.|\[(?:\[:\w+:\]|\\.|[^\]])+\]| ")
 
 
 class Kingfisher:
@@ -95,10 +87,11 @@ def _confirmed(rule: str, scanner: "kingfisher_sdk.Scanner", text: bytes, pieces
 
 
 def _release() -> str:
-    """Changes with Kingfisher's install and with this file, and needs no import."""
+    """Changes with Kingfisher's install and with ours, and needs no import."""
     package = importlib.util.find_spec("kingfisher_sdk")
     assert package and package.origin
-    return engines.digest([(path, os.stat(path).st_mtime_ns) for path in (package.origin, __file__)])
+    files = package.origin, __file__, Path(__file__).with_name("kingfisher_export.py")
+    return engines.digest([(file, os.stat(file).st_mtime_ns) for file in files])
 
 
 def _with_patterns(packed: bytes) -> tuple[bytes, list[str]]:
@@ -106,29 +99,9 @@ def _with_patterns(packed: bytes) -> tuple[bytes, list[str]]:
 
 
 def _export() -> bytes:
-    """Compressed lines: the gate's patterns, then a rule file for each of them."""
-    import kingfisher_sdk
-
-    builtin = kingfisher_sdk.Rules(cache=False)
-    # A rule with a path never applies to a message.
-    rules = [builtin.detail(entry["id"]) for entry in builtin.metadata()]
-    rules = [rule for rule in rules if not rule["path"] and not kind_of(rule["id"]).startswith(_TOO_WIDE)]
-    patterns = [_for_gate(rule["pattern"]) for rule in rules]
-    files = [{"rules": _with_partners(rule, builtin.detail)} for rule in rules]
-    return zlib.compress("\n".join(map(json.dumps, [patterns, *files])).encode())
-
-
-def _for_gate(pattern: str) -> str:
-    """Matches the text as it is wherever `pattern` matches it with blanks, which saves a pass over every message."""
-    pattern = next((part for part in _QUICKER_PARTS if part in pattern), pattern)
-    blanked = "".join(f"\\x{byte:02x}" for byte in _BLANKED)
-    return _ATOM.sub(lambda atom: f"(?:{atom[0]}|[{blanked}])" if re2.fullmatch(atom[0], " ") else atom[0], pattern)
-
-
-def _with_partners(first: Rule, detail: Callable[[str], Rule]) -> list[Rule]:
-    """Without the parts that contact providers."""
-    rules = [first]
-    for rule in rules:
-        known = {other["id"] for other in rules}
-        rules += [detail(partner["rule_id"]) for partner in rule["depends_on_rule"] if partner["rule_id"] not in known]
-    return [rule | {"validation": None, "revocation": None} for rule in rules]
+    """In a process of its own, which takes all the memory that this needs with it."""
+    program = (
+        "import sys; sys.path[:] = sys.argv[1:]; from mcpguard.content.kingfisher_export import export;"
+        "sys.stdout.buffer.write(export())"
+    )
+    return subprocess.check_output([sys.executable, "-I", "-c", program, *sys.path], stdin=subprocess.DEVNULL)

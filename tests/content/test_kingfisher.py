@@ -13,6 +13,7 @@ import kingfisher_sdk
 import pytest
 
 from mcpguard.content import kingfisher
+from mcpguard.content.kingfisher_export import TOO_WIDE
 from tests.content.samples import HEX, random_text
 
 
@@ -70,7 +71,7 @@ def test_every_key_that_all_the_rules_find_is_found(whole):
             expected = {
                 (kind, finding.location["start_offset"], finding.location["end_offset"])
                 for finding in whole.scan(text.translate(kingfisher.READABLE))
-                if not (kind := kingfisher.kind_of(finding.rule_id)).startswith(kingfisher._TOO_WIDE)
+                if not (kind := kingfisher.kind_of(finding.rule_id)).startswith(TOO_WIDE)
             }
             found = set(ours.find(text))
             assert found >= expected, text
