@@ -2,6 +2,8 @@
 
 # ruff: noqa: RUF001
 
+from array import array
+
 from mcpguard.content.engines import Anchors
 from mcpguard.content.folding import SKELETON, skeletal
 from mcpguard.content.search import Places
@@ -64,12 +66,18 @@ _DISGUISES = (
     r"[a-z]\.[a-z]\.[a-z]\.[a-z][. ][a-z]\.",
     r"\xc2\xa0[a-z]{2,12}\xc2\xa0[a-z]",
 )
+_BLOCK, _LONGEST_CUE = 2**21, 512
 
 
 class Cues:
     def __init__(self) -> None:
         self._anchors = Anchors([[*map(skeletal, _CUES), *_DISGUISES]])
 
-    def find(self, text: bytes) -> Places | None:
-        """Where they end."""
-        return self._anchors.find(text.translate(SKELETON)).get(0)
+    def find(self, text: bytes) -> Places:
+        """Where they end. Long text goes in blocks, since a second thread's heap does not shrink again."""
+        places = array("q")
+        for block in range(0, len(text), _BLOCK):
+            start = block and block - _LONGEST_CUE
+            if found := self._anchors.find(text[start : block + _BLOCK].translate(SKELETON)):
+                places.extend(start + end for end in found[0] if start + end > block)
+        return places
