@@ -49,6 +49,7 @@ class LiveOutlet:
     ) -> None:
         self._senders = {TO_HOST: host.send, TO_SERVER: server.send}
         self.listed = host.listed
+        self.expect_record = log.expect
         self._server = server
         self._log = log
         self._scanner = scanner
