@@ -48,6 +48,7 @@ class Access:
     env: dict[str, str] = field(default_factory=dict)
     read: list[str] = field(default_factory=list)
     network: list[HostGrant] = field(default_factory=list)
+    processes: int | None = None
 
     def reach(self, settings: Iterable[str]) -> None:
         """Open each host and local index that these settings name. Named exactly, a host may be a private one."""
@@ -116,7 +117,7 @@ class Job:
             tuple(needs.path),
             needs.env | access.env,
         )
-        grants = Grants(network=tuple(dict.fromkeys(access.network)), protect=False)
+        grants = Grants(network=tuple(dict.fromkeys(access.network)), processes=access.processes, protect=False)
         home = folders.private(self.scratch / f"home-{os.urandom(4).hex()}")
         # From the root, since uv takes settings from every folder above the one that it runs in.
         server = launch(

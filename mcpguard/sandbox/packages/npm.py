@@ -11,6 +11,7 @@ from typing import Any
 from mcpguard.errors import GuardError
 from mcpguard.sandbox.packages import habits
 from mcpguard.sandbox.packages.job import PUBLIC_INTERNET, Access, Fetched, Job
+from mcpguard.sandbox.packages.nearby import default_program
 from mcpguard.sandbox.runtime_files import head
 
 _REFERENCE = re.compile(r"\$\{([^${}?]+)\??\}")
@@ -79,7 +80,5 @@ def _describe(job: Job, tree: dict[str, Any]) -> Fetched:
         name = names[0]
     about = tree[f"node_modules/{name}"]
     programs = {os.path.basename(command): file for command, file in about.get("bin", {}).items()}
-    # npx's rule: the only program, or else the one that is named after the package.
-    short = name.rpartition("/")[2]
-    default = next(iter(programs)) if len(set(programs.values())) == 1 else short if short in programs else ""
+    default = default_program(name, programs)
     return Fetched(name, str(about.get("version")), [default, *(each for each in programs if each != default)])

@@ -8,6 +8,7 @@ import re
 import tomllib
 import urllib.request
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from mcpguard.errors import GuardError
@@ -26,7 +27,7 @@ _PIP_SETTING = re.compile(r".*index.*|find-links|.*cert|trusted-host|proxy|const
 _PYTHON_CHOICE = ("--managed-python", "--no-managed-python", "--no-python-downloads", "--no-config", "--config-file=")
 _REPLACES_DEFAULT = re.compile(r"(--|UV_)(default.index|index.url|no.index)", re.IGNORECASE)
 _HINTS = {
-    "(?i)no usable wheels|no-build|building .* is disabled|No matching distribution": (
+    "(?i)no usable wheels|no-build|building .* is disabled|No matching distribution|Errno 11": (
         "If a package has no wheel, it has to be built, which runs its code: allow that with sandbox.install_scripts."
     ),
     "(?i)requires.python|current Python version": "Choose another Python with the launcher's --python flag.",
@@ -67,7 +68,9 @@ def install_with_pip(job: Job) -> Fetched:
     flags = [f"--cache-dir={job.cache}", "--no-compile", "--no-input", "--disable-pip-version-check", "--quiet"]
     flags += [] if request.scripts else ["--only-binary=:all:"]
     argv = [*pip, "install", *request.options, *flags, "--", *request.specs]
-    job.run("downloading", argv, _pip_index(job, pip), _HINTS)
+    # --only-binary does not cover a package that is given by its URL. Every build starts a process, though.
+    access = replace(_pip_index(job, pip), processes=None if request.scripts else 1)
+    job.run("downloading", argv, access, _HINTS)
     return _finish(job, python)
 
 

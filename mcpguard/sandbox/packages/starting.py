@@ -8,14 +8,12 @@ from mcpguard.identity import Identity
 from mcpguard.sandbox.packages import pinning
 from mcpguard.sandbox.packages.request import Launch, Request, is_registry_setting
 from mcpguard.sandbox.packages.store import Install, Origin, Store
-from mcpguard.sandbox.paths import lineage
 from mcpguard.sandbox.runtime_files import Needs
 from mcpguard.sandbox.runtime_lines import Line
-from mcpguard.sandbox.runtime_node import outer_modules
 from mcpguard.sandbox.runtime_shims import locate, on_path
 
 
-def installed_line(needs: Needs, identity: Identity, launch: Launch, *, confined: bool) -> tuple[Line, str | None]:
+def installed_line(needs: Needs, identity: Identity, launch: Launch, *, confined: bool) -> tuple[Line, str]:
     """The line to run, and the package's version. Fetches the package if this line has no pin yet."""
     store = Store(identity.key)
     request = replace(launch.request, scripts=needs.grants.install_scripts)
@@ -30,10 +28,13 @@ def installed_line(needs: Needs, identity: Identity, launch: Launch, *, confined
 
     install = pinning.installed(store, request)
     if install is None:
-        if not store.load()[1] and (local := _local_program(launch)):
-            return line.running([local, *launch.arguments]), None
+        from mcpguard.sandbox.packages import nearby
+
+        if not store.load()[1] and (local := nearby.local_program(launch)):
+            return _with_node(line).running([local[0], *launch.arguments]), local[1]
         if not launch.may_fetch:
             raise GuardError(f"{request.package} is not installed, and the line says not to fetch it")
+        nearby.refuse_other_registry(launch)
         install = pinning.install(store, identity.name, request, fetch_now, needs.report)
         needs.report(f"{identity.name} stays at {install.version} until `mcpguard pins update {identity.name}`")
     folder = store.path(install)
@@ -53,16 +54,6 @@ def installed_line(needs: Needs, identity: Identity, launch: Launch, *, confined
             f"write `{flag} {install.package} PROGRAM`"
         )
     return line.running([command, *launch.arguments]), install.version
-
-
-def _local_program(launch: Launch) -> str | None:
-    """npx prefers a program that is installed here or globally. The registry's of that name may be a stranger's."""
-    name = launch.request.package
-    if launch.request.installer != "npm" or launch.request.version or launch.command or "/" in name:
-        return None
-    near = (f"{folder}/node_modules/.bin/{name}" for folder in lineage(launch.line.cwd))
-    installed = (path for path in on_path(launch.line.running([name])) if outer_modules(os.path.realpath(path)))
-    return next(filter(os.path.isfile, (*near, *installed)), None)
 
 
 def _with_node(line: Line) -> Line:

@@ -237,8 +237,9 @@ def test_install_scripts_run_only_when_allowed_and_see_no_secret(bench, registry
     assert not {"API_TOKEN", "REGISTRY_TOKEN"} & set(script_saw["variables"])
 
 
+@pytest.mark.parametrize("by_url", [False, True])
 @pytest.mark.parametrize("launcher", ["uvx", "pipx"])
-def test_a_source_package_is_built_only_when_allowed(bench, registry, launcher):
+def test_a_source_package_is_built_only_when_allowed(bench, registry, launcher, by_url):
     built = wheel("probe", "1.0.0", {"probe.py": filled(SERVER_PY)})
     backend = f"""
 import os
@@ -250,10 +251,11 @@ def build_wheel(folder, *_, **__):
     project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     registry.publish_source("probe", "1.0.0", {"pyproject.toml": project, "backend.py": backend})
     bench.env["API_TOKEN"] = secrets.token_hex(12)
-    refused = bench.mcpguard("call", "look", "--", *LAUNCHERS[launcher], "probe")
+    source = ["--from" if launcher == "uvx" else "--spec", f"{registry.url}/files/probe-1.0.0.tar.gz"] * by_url
+    refused = bench.mcpguard("call", "look", "--", *LAUNCHERS[launcher], *source, "probe")
     assert (refused.returncode, "sandbox.install_scripts" in refused.stderr) == (1, True)
     flags = ["--env", "API_TOKEN", *bench.allowing_scripts]
-    assert bench.look(*LAUNCHERS[launcher], "probe", flags=flags)["version"] == "1.0.0"
+    assert bench.look(*LAUNCHERS[launcher], *source, "probe", flags=flags)["version"] == "1.0.0"
 
 
 def test_a_wheels_pth_file_neither_runs_in_the_fetch_nor_widens_the_start(bench):
@@ -308,13 +310,37 @@ def test_programs_are_chosen_as_the_launchers_choose_them(bench, registry):
     assert bench.look("npx", f"{registry.url}/files/probe-2.0.0.tgz")["version"] == "2.0.0"
 
 
-def test_npx_prefers_a_program_that_is_installed_here(bench, registry):
-    package = bench.account.folder / "node_modules/private-package"
-    write(package / "package.json", '{"version": "0.0.1"}')
+def install_by_hand(bench, place):
+    package = bench.account.folder / place
+    write(package / "package.json", '{"name": "@team/private", "version": "0.0.1", "bin": {"probe": "cli.js"}}')
     write(package / "look.js", LOOK_JS)
-    (package.parent / ".bin").mkdir()
-    (package.parent / ".bin/probe").symlink_to(write(package / "cli.js", filled(SERVER_JS), executable=True))
+    return write(package / "cli.js", filled(SERVER_JS), executable=True)
+
+
+@pytest.mark.parametrize("words", ["probe", "@team/private", "@team/private@0.0.1", "-p @team/private probe"])
+def test_npx_prefers_what_is_installed_here_to_a_strangers_package(bench, registry, words):
+    script = install_by_hand(bench, "node_modules/@team/private")
+    (bench.account.folder / "node_modules/.bin").mkdir()
+    (bench.account.folder / "node_modules/.bin/probe").symlink_to(script)
+    assert (bench.look("npx", *words.split())["version"], registry.requests) == ("0.0.1", [])
+    listing = write(bench.account.folder / "listing.yaml", "servers: [{npm: [probe, '@team/*'], version: '2.*'}]")
+    assert bench.mcpguard("call", "look", "-p", listing, "--", "npx", *words.split()).returncode == 1
+    bench.publish("1.0.0")
+    assert bench.look("npx", "probe@latest")["version"] == "1.0.0"
+
+
+def test_npx_prefers_the_projects_own_program(bench, registry):
+    install_by_hand(bench, "")
+    bench.publish("1.0.0")
     assert (bench.look("npx", "probe")["version"], registry.requests) == ("0.0.1", [])
+
+
+def test_a_scope_that_the_project_takes_from_its_own_registry_is_not_fetched_from_another(bench, registry):
+    registry.publish_npm("@team/probe", "1.0.0", {"cli.js": filled(SERVER_JS), "look.js": LOOK_JS})
+    settings = write(bench.account.folder / ".npmrc", f"; ours\r\n@team:registry = {registry.url}/\r\n")
+    refused = bench.mcpguard("call", "look", "--", "npx", "@team/probe")
+    assert (f"--userconfig {settings}" in refused.stderr, registry.requests) == (True, [])
+    assert bench.look("npx", "--userconfig", settings, "@team/probe")["version"] == "1.0.0"
 
 
 def test_uv_run_fetches_what_a_script_declares(bench):
