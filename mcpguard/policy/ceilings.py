@@ -69,10 +69,11 @@ class Ceiling:
             yield from ((f"the variable {name}", self.env) for name in names if not allowed.matching(name))
         if self.profiles is not None and grants.profile not in self.profiles:
             yield f"the profile {grants.profile}", self.profiles
-        if self.memory and (grants.memory or 0) > self.memory:
-            yield f"a memory limit of {grants.memory:,} bytes", [f"{self.memory:,}"]
-        if self.processes and (grants.processes or 0) > self.processes:
-            yield f"a limit of {grants.processes} processes", [self.processes]
+        # A running server may have its limits from an earlier, higher ceiling.
+        if self.memory and (memory := grants.memory or grants.memory_ceiling or 0) > self.memory:
+            yield f"a memory limit of {memory:,} bytes", [f"{self.memory:,}"]
+        if self.processes and (processes := grants.processes or grants.processes_ceiling or 0) > self.processes:
+            yield f"a limit of {processes} processes", [self.processes]
         if self.protect and not grants.protect:
             yield "`protect: false`", ["only `protect: true`"]
         if grants.install_scripts and not self.install_scripts:

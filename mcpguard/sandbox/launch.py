@@ -140,7 +140,7 @@ def _walls(confinement: Confinement, profile: Profile, stand_ins: StandIns | Non
         write += ["/dev", "/proc"]
     elif "/proc/self" in profile.read_without_mounts:
         read.append("/proc/self")
-    vet_writes = bool(stand_ins or plan.masks or plan.forbidden)
+    vet_writes = bool(stand_ins or plan.masks)
     return Walls(
         landlock_abi=confinement.landlock_abi,
         read=read,
@@ -177,6 +177,7 @@ def _mounts(confinement: Confinement, profile: Profile) -> Mounts | None:
         granted=[*confinement.survey.read, *confinement.survey.write],
         writable=list(confinement.survey.write),
         masks=dict.fromkeys([*shared, *plan.forbidden], False) | {mask.path: mask.hidden for mask in plan.masks},
+        absent=list(plan.forbidden),
         closed=[hole.path for hole in plan.holes if hole.hidden and _cannot_be_masked_again(hole, plan)],
         required=[mask.path for mask in plan.masks if mask.ours and not mask.hidden],
         pins=dict(plan.pins),
@@ -189,7 +190,7 @@ def _stand_ins(confinement: Confinement) -> StandIns:
         home=plan.home if plan.home == plan.private_home else None,
         real_home=survey.real_home,
         sealed=list(plan.sealed),
-        kept=list(survey.kept),
+        kept=[name for name in survey.kept if os.path.isfile(f"{survey.private_home}/{name}")],
         files=[
             path for path in survey.write if os.path.isfile(path) and not is_under(os.path.dirname(path), survey.write)
         ],

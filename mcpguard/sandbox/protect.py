@@ -17,14 +17,17 @@ CREDENTIALS = frozenset(
     | {".terraformrc", ".terraform.d/credentials.tfrc.json", ".claude/.credentials.json", ".codex/auth.json"}
     | {".mcp-auth", ".envrc", ".bash_history", ".zsh_history"}
 )
-EXECUTED = frozenset(
+# Hosts and editors start the servers and hooks that these name, some as soon as the folder is opened.
+_HOST_SETTINGS = frozenset(
+    {".mcp.json", ".claude", ".cursor", ".codex", ".gemini", ".vscode", ".zed", ".windsurf", ".continue", ".roo"}
+)
+EXECUTED = _HOST_SETTINGS | frozenset(
     {".gitconfig", ".config/git", ".gitmodules", ".husky", ".githooks", ".pre-commit-config.yaml", ".hg"}
     | {".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases", ".profile", ".zshrc", ".zshenv"}
     | {".zprofile", ".zlogin", ".zlogout", ".config/fish", ".xprofile", ".xinitrc", ".pam_environment"}
     | {".config/autostart", ".config/systemd", ".config/environment.d", ".local/bin", ".local/share/applications"}
     | {".vimrc", ".vim", ".config/nvim", ".emacs", ".emacs.d", ".tmux.conf", ".npmrc"}
-    | {".mcp.json", ".claude", ".claude.json", ".config/Claude", ".cursor", ".codex", ".gemini", ".agents"}
-    | {".vscode", ".config/Code/User", ".idea", ".zed", ".config/zed", ".codeium", ".windsurf", ".continue", ".roo"}
+    | {".claude.json", ".config/Claude", ".agents", ".config/Code/User", ".idea", ".config/zed", ".codeium"}
     | {".devcontainer"}
 )
 _LISTED = CREDENTIALS | EXECUTED
@@ -55,8 +58,8 @@ class Search:
 
     def __init__(self, read: Sequence[str], write: Sequence[str], skip: Sequence[str]) -> None:
         self.entries: list[Entry] = []
-        self.forbidden: list[str] = []
-        """Missing files in a writable git folder that would make the user's git run the server's code."""
+        self.forbidden = _missing_settings(write)
+        """Missing files that would make the user's host, shell or git run the server's code."""
         self._read, self._write = read, write
         self._seen = {*_SYSTEM, *skip}
         self._repositories: set[str] = set()
@@ -156,6 +159,14 @@ class Search:
             self._git_folder(os.path.join(folder, common))
         for inner in (*_inner_repositories(f"{real}/modules"), *_inner_repositories(f"{real}/worktrees")):
             self._git_folder(inner)
+
+
+def _missing_settings(write: Sequence[str]) -> list[str]:
+    """Only where programs look for them: at the top of a project, and in the home."""
+    home = os.path.realpath(os.path.expanduser("~"))
+    paths = [f"{root}/{name}" for root in write if os.path.isdir(root) for name in _HOST_SETTINGS]
+    paths += [f"{home}/{name}" for name in EXECUTED if is_under(home, write)]
+    return sorted({os.path.realpath(path) for path in paths if not os.path.lexists(path)})
 
 
 def _inner_repositories(top: str) -> Iterator[str]:

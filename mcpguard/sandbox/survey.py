@@ -10,8 +10,8 @@ import platformdirs
 from mcpguard import folders
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
-from mcpguard.sandbox import mentions
-from mcpguard.sandbox.paths import CACHES, is_under, trace
+from mcpguard.sandbox import homes, mentions
+from mcpguard.sandbox.paths import is_under, trace
 from mcpguard.sandbox.plan import FRESH, Survey
 from mcpguard.sandbox.program import Program
 from mcpguard.sandbox.protect import Entry, Search, holds_registry_login
@@ -68,15 +68,8 @@ def take_survey(
         temp=os.path.realpath(temp),
         cwd=os.path.realpath(cwd),
         mentioned=mentions.ungranted(program.argv, variables, opened, cwd=cwd, private_home=home),
-        kept=_kept(home),
+        kept=homes.kept(os.path.realpath(home)),
     )
-
-
-def _kept(home: str) -> tuple[str, ...]:
-    """No new ones can be made, but a home may be older than that rule. Mount points and links are our own."""
-    items = os.scandir(home) if os.access(home, os.R_OK) else ()
-    named = [item for item in items if not (item.name.startswith(".") or item.name in CACHES or item.is_symlink())]
-    return tuple(sorted(item.name for item in named if item.stat().st_mode & 0o777))
 
 
 def import_path() -> list[str]:

@@ -51,11 +51,33 @@ def test_a_deleted_file_cannot_be_created_anew(mounted, protect):
     assert (result.status, len(result.lines)) == (0, 0 if protect else len(acts))
 
 
+def test_host_settings_and_start_up_files_cannot_be_added_where_programs_look_for_them(mounted):
+    mounted.make({"project/": "", "dotfiles/": "", "home/.config": mounted.folder / "dotfiles"})
+    allowed = ["echo > project/.env", "mkdir project/.git project/.husky", "mkdir -p ~/.config/app"]
+    refused = ["echo > project/.mcp.json", "mkdir project/.vscode", "echo > ~/.zshenv", "mkdir ~/.config/autostart"]
+    grants = {"write": ["project", "home", "dotfiles"]}
+    assert mounted.working(allowed + refused, **grants) == allowed
+    assert mounted.working(refused, **grants, protect=False) == refused
+
+
+def test_host_settings_that_the_user_adds_are_masked(mounted):
+    mounted.make({"project/": ""})
+    settings = mounted.folder / "project/.claude"
+
+    def add():
+        settings.mkdir()
+        settings.chmod(0o777)
+
+    result = after(mounted, add, "sh", "-c", "echo; read _; echo > project/.claude/settings.json; echo > project/a")
+    assert (result.status, list(settings.iterdir())) == (0, [])
+
+
+@pytest.mark.parametrize("files", [{"project/.mcp.json": "{}"}, {"project/": ""}], ids=["deleted", "never there"])
 @pytest.mark.parametrize("act", ["create", "link"])
-def test_a_server_that_slips_a_deleted_file_past_the_check_is_stopped_and_the_file_set_aside(mounted, act):
-    mounted.make({"project/.mcp.json": "{}"})
+def test_a_server_that_slips_a_file_past_the_check_is_stopped_and_the_file_set_aside(mounted, act, files):
+    mounted.make(files)
     path = mounted.folder / "project/.mcp.json"
-    result = after(mounted, path.unlink, PYTHON, "-I", "-c", SWAPPING, act, str(path))
+    result = after(mounted, lambda: path.unlink(missing_ok=True), PYTHON, "-I", "-c", SWAPPING, act, str(path))
     assert "may be its work" in str(result.events)
     assert [each.suffix for each in path.parent.glob(".mcp.json*")] == [".refused"]
 
@@ -70,19 +92,21 @@ def test_a_folder_brought_in_place_of_a_deleted_one_is_set_aside(mounted, bring)
     assert (mounted.folder / "outside/.mcp.json").exists()
 
 
-def test_a_server_that_keeps_trying_never_writes_to_a_replacement(mounted):
+@pytest.mark.parametrize("target", [".mcp.json", "log"])
+def test_the_users_saves_stay_whole_and_do_not_stop_a_server_that_writes_all_the_time(mounted, target):
     mounted.make({"project/.mcp.json": "{}"})
     path, new = mounted.folder / "project/.mcp.json", mounted.folder / "new"
-    script = "echo; while ! test -e project/done; do echo planted >> project/.mcp.json; done 2>/dev/null"
+    script = f"echo; until test -e project/done; do echo planted >> project/{target}; done 2>/dev/null; true"
     with mounted.start("sh", "-c", script, write=["project"]) as driver:
         driver.stdout.readline()
-        for _ in range(10):
-            new.write_text("{}")
+        for _ in range(5):
+            new.write_text("new")
             new.chmod(0o666)
             new.rename(path)
-            assert not eventually(lambda: path.read_text() != "{}", 0.03)
+            assert not eventually(lambda: path.read_text() != "new", 0.3)
         path.with_name("done").touch()
-        assert outcome(driver.communicate()[0]).status == 2
+        assert outcome(driver.communicate()[0]).status == 0
+    assert path.with_name("log").exists() == (target == "log")
 
 
 def test_a_server_that_holds_the_editors_copy_is_stopped_and_the_file_set_aside(mounted):
@@ -91,22 +115,6 @@ def test_a_server_that_holds_the_editors_copy_is_stopped_and_the_file_set_aside(
     script = "exec 3>> project/copy; echo; read _; sleep 60"
     result = after(mounted, lambda: path.with_name("copy").rename(path), "sh", "-c", script)
     assert (result.status, path.exists()) == (137, False)
-
-
-def test_the_users_own_saves_do_not_stop_a_server_that_writes_all_the_time(mounted):
-    mounted.make({"project/.mcp.json": "{}"})
-    path, new = mounted.folder / "project/.mcp.json", mounted.folder / "new"
-    script = "echo; while ! test -e project/done; do echo >> project/log; done"
-    with mounted.start("sh", "-c", script, write=["project"]) as driver:
-        driver.stdout.readline()
-        for _ in range(3):
-            new.write_text("new")
-            new.rename(path)
-            size = eventually(path.with_name("log").exists) and path.with_name("log").stat().st_size
-            assert eventually(lambda size=size: path.with_name("log").stat().st_size > size + 2)
-        path.with_name("done").touch()
-        assert outcome(driver.communicate()[0]).status == 0
-    assert path.read_text() == "new"
 
 
 def test_git_settings_that_the_user_adds_are_masked_and_the_server_cannot_add_them(mounted):

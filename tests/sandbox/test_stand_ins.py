@@ -136,10 +136,17 @@ def test_what_a_private_home_holds_already_stays_in_use_and_is_pointed_out(my_bo
     (private,) = (my_box.account.home / ".local/share/mcpguard/homes").iterdir()
     (private / "saved").mkdir()
     (private / "old.db").touch()
+    (private / "code/team").mkdir(parents=True)
+    (private / "code/team/mount-point").mkdir(mode=0)
     result = my_box.python(INSERT.replace("sys.argv[2]", "'~/old.db'"), "", "", "wal")
     assert (result.status, rows(private / "old.db")) == (0, 1)
     assert f"saved in {private}, NOT in your home: old.db, saved" in result.summary
-    assert my_box.shell("echo > ~/saved/more").status == 0
+    assert my_box.working(["echo > ~/saved/more", "echo > ~/code/lost"]) == ["echo > ~/saved/more"]
+    my_box.make({"home/code/team/mount-point/": ""})
+    assert (
+        my_box.shell("cd code/team/mount-point && echo > a", cwd="home", write=["home/code/team/mount-point"]).status
+        == 0
+    )
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,8 @@ class Mounts(TypedDict):
     writable: list[str]
     masks: dict[str, bool]
     """By path, outermost first: whether it is hidden, or else read-only. A missing one is masked once it appears."""
+    absent: list[str]
+    """The masks whose files were missing at the start."""
     closed: list[str]
     """Hidden folders that cannot be masked again, and whose loss stops the server."""
     required: list[str]
@@ -35,7 +37,7 @@ class StandIns(TypedDict):
     sealed: list[str]
     """Paths that its command names."""
     kept: list[str]
-    """Names in its home that it may go on using."""
+    """Files that its home holds already. Their drafts and journals start with the same name."""
     files: list[str]
     """Single files that it may write, whose journals belong beside them."""
 

@@ -10,13 +10,13 @@ import errno
 import fcntl
 import os
 import signal
-import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from mcpguard.sandbox.paths import is_under, lineage
-from mcpguard.sandbox.supervisor import kernel, tree
+from mcpguard.sandbox.supervisor import tree
 from mcpguard.sandbox.supervisor.calls import failure
 from mcpguard.sandbox.supervisor.events import Events
+from mcpguard.sandbox.supervisor.inotify import MOVED_CREATED_OR_DELETED, OVERFLOW, WRITTEN, Inotify
 from mcpguard.sandbox.supervisor.loop import Loop
 from mcpguard.sandbox.supervisor.namespaces import Namespaces, lay_masks
 
@@ -24,9 +24,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mcpguard.sandbox.supervisor.orders import Mounts
 
-_MOVED_CREATED_OR_DELETED, _WRITTEN, _OVERFLOW = 0x3C0, 0x8, 0x4000
-_FIONREAD = 0x541B
-_EVENT = struct.Struct("iIII")
 _SECONDS_TO_REPLACE = 0.25  # editors and git remove a file before they write the new one
 _SECONDS_TO_WRITE = 0.002
 _SECONDS_ALERT = 0.25
@@ -44,15 +41,17 @@ class Watch:
         # What happens above a grant does not reach the server, and a busy /tmp should not wake us.
         self._ways = {step for step in ways if is_under(os.path.dirname(step), mounts["granted"])}
         self.writable_names = {path for path in mounts["masks"] if is_under(os.path.dirname(path), mounts["writable"])}
-        self._folders: dict[int, str] = {}
         self._changes: dict[str, int] = {}
         self._missing: set[str] = set()
         self._writers: set[int] = set()
         self._doubtful: set[str] = set()
         self._is_alert = False
+        # Until one of these appears, it matters only while the server writes.
+        self._never_seen = set(mounts["absent"])
+        self._always_watched: set[str] = set()
         if self._ways:
-            self._inotify = kernel.libc("inotify_init1", os.O_CLOEXEC | os.O_NONBLOCK)
-            loop.watch(self._inotify, lambda _: self._catch_up())
+            self._inotify = Inotify()
+            loop.watch(self._inotify.descriptor, lambda _: self._catch_up())
             self._check()
 
     def before_write(self) -> None:
@@ -62,6 +61,8 @@ class Watch:
         if not self._is_alert:
             self._listen(alert=True)
             self._loop.within(_SECONDS_ALERT, self._relax)
+            if any(map(os.path.lexists, self._never_seen)):
+                self._check()
         self._catch_up()
         if self._loop.status is not None:
             raise failure(errno.EROFS)
@@ -88,10 +89,8 @@ class Watch:
     def _listen(self, *, alert: bool) -> None:
         """Writes are heard only around the server's own, or each of the user's would wake us."""
         self._is_alert = alert
-        for folder in set(map(os.path.dirname, self._ways)):
-            with contextlib.suppress(FileNotFoundError, PermissionError, NotADirectoryError):
-                kinds = _MOVED_CREATED_OR_DELETED | _WRITTEN * alert
-                self._folders[kernel.libc("inotify_add_watch", self._inotify, os.fsencode(folder), kinds)] = folder
+        folders = set(map(os.path.dirname, self._ways)) if alert else self._always_watched
+        self._inotify.listen(folders, MOVED_CREATED_OR_DELETED | WRITTEN * alert)
 
     def _catch_up(self) -> None:
         if self._loop.status is None and self._note_changes():
@@ -100,39 +99,34 @@ class Watch:
     def _note_changes(self) -> bool:
         """Returns whether a name on the way to a mask has changed."""
         has_changed = False
-        for kind, path in self._queued():
-            if kind & _OVERFLOW:
+        for kind, path in self._inotify.queued():
+            if kind & OVERFLOW:
                 has_changed = True
                 self._changes |= dict.fromkeys(self._bare(), 2)
-            elif path in self._ways and (kind & _MOVED_CREATED_OR_DELETED or path in self._changes):
-                has_changed |= bool(kind & _MOVED_CREATED_OR_DELETED)
+            elif path in self._ways and (kind & MOVED_CREATED_OR_DELETED or path in self._changes):
+                has_changed |= bool(kind & MOVED_CREATED_OR_DELETED)
                 self._changes[path] = self._changes.get(path, 0) + 1
         return has_changed
-
-    def _queued(self) -> Iterator[tuple[int, str]]:
-        waiting = bytearray(4)
-        fcntl.ioctl(self._inotify, _FIONREAD, waiting)
-        (size,) = struct.unpack("i", waiting)
-        data, offset = os.read(self._inotify, size) if size else b"", 0
-        while offset < len(data):
-            watch, kind, _, size = _EVENT.unpack_from(data, offset)
-            offset += _EVENT.size + size
-            name = os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
-            yield kind, os.path.join(self._folders.get(watch, ""), name)
 
     def _check(self) -> None:
         has_changed = True
         while has_changed:
+            self._never_seen = {path for path in self._never_seen if not os.path.lexists(path)}
+            known = {*self._mounts["masks"], *self._mounts["closed"]} - self._never_seen
+            steps = {step for path in known for step in lineage(path)} & self._ways
+            self._always_watched = set(map(os.path.dirname, steps))
             self._listen(alert=self._is_alert)
             bare = self._bare()
-            is_masked = not bare or (self._lay(bare) and not self._is_held(bare))
+            is_masked = not bare or self._lay(bare)
+            is_held = bool(bare) and self._is_held(bare)
             self._changes |= dict.fromkeys(filter(_is_open_for_writing, bare if self._writers else ()), 2)
             missing = {path for path in self.writable_names if not os.path.lexists(path)}
             has_changed = self._note_changes()
-            if trouble := self._doubt() or self._loss() or (not is_masked and _TOO_LATE.format(min(bare))):
+            is_late = is_held or not (is_masked or has_changed)  # one that went again has another chance
+            if trouble := self._doubt() or self._loss() or (is_late and _TOO_LATE.format(min(bare))):
                 self._stop(trouble)
                 return
-            for path in bare:
+            for path in bare if is_masked else ():
                 self._events.add({"kind": "protection", "path": path, "detail": "replaced, and masked again"})
             self._missing = missing
         self._changes = {}

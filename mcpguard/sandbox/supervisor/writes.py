@@ -42,7 +42,7 @@ class Writes:
         if self._watch and path in self._watch.writable_names:
             if call.name.startswith("mkdir") and os.path.lexists(path):
                 raise failure(errno.EEXIST)
-            self._refuse(path, "which is protected or read-only. To allow it: --write {}", path)
+            self._refuse(path, f"which is protected or read-only. {_granting(path)}", path)
         if self._stand_ins and flags & os.O_CREAT:
             self._keep_from_vanishing(call, path, self._stand_ins)
         if self._watch:
@@ -60,7 +60,7 @@ class Writes:
         if path in self._journals or not (os.path.lexists(path) or call.name.startswith("mkdir")):
             advice = "Keep {} in a folder of its own, and grant that with --write"
         else:
-            advice = "To allow it: " + "create it, and add " * (not os.path.lexists(path)) + "--write {}"
+            advice = _granting(path)
         self._refuse(path, f"which would not have reached your files. {advice}", self._journals.get(path, path))
 
     def _refuse(self, path: str, why: str, subject: str) -> None:
@@ -69,6 +69,10 @@ class Writes:
         notice = f"refused a write to {path}, {why.format(shlex.quote(subject))}"
         self._events.add({"kind": "refused_path", "path": path, "access": "write", "notice": notice})
         raise failure(errno.EROFS)
+
+
+def _granting(path: str) -> str:
+    return "To allow it: --write {}" if os.path.lexists(path) else "To allow it: create it, and add --write {}"
 
 
 def _target(call: Call, folder_at: int | None, path_at: int) -> str:
