@@ -54,7 +54,6 @@ def prepare(invocation: Invocation) -> Setup:
     if not (invocation.command or invocation.url):
         raise UsageError("Give the server's command after `--`, as in: -- npx -y some-server")
     _refuse_secret_settings(invocation.grants)
-    require_working_directory()
     identity = _identify(invocation)
     policy = policy_for(invocation, identity)
     admit(invocation, identity, policy)
@@ -99,13 +98,6 @@ def _identify(invocation: Invocation) -> Identity:
     except ValueError as error:
         raise UsageError(f"--url is not a URL: {error}") from None
     return Identity(invocation.name or host or "remote", "url", invocation.url)
-
-
-def require_working_directory() -> None:
-    try:
-        os.getcwd()
-    except FileNotFoundError:
-        raise GuardError("The working directory has been deleted: start from a folder that exists.") from None
 
 
 def _refuse_secret_settings(grants: Grants) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from mcpguard.errors import UsageError
+from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants, HostGrant
 from mcpguard.startup import Invocation
 
@@ -48,6 +48,7 @@ def guard_options(function: Callable[..., None]) -> Callable[..., None]:
         command: tuple[str, ...],
         **others: Any,
     ) -> None:
+        _require_working_directory()
         variables = [entry.partition("=") for entry in env]
         if not all(_VARIABLE.fullmatch(variable) for variable, _, _ in variables):
             raise UsageError("--env takes NAME or NAME=VALUE")
@@ -86,6 +87,13 @@ def remote_options(function: Callable[..., None]) -> Callable[..., None]:
         function(invocation=replace(invocation, url=url, header_env=header_env, header_files=header_file), **others)
 
     return with_url
+
+
+def _require_working_directory() -> None:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise GuardError("The working directory has been deleted: start from a folder that exists.") from None
 
 
 def _absolute(path: str) -> str:

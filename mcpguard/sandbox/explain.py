@@ -86,8 +86,7 @@ def _missing_grants(confinement: Confinement, words: Sequence[str], *, is_denied
             continue
         if hole := next((hole for hole in plan.holes if is_under(path, [hole.path]) and not hole.ours), None):
             flag = "--read" if hole.hidden else "--write"
-            state = "granted for reading only" if hole.path in survey.read else "protected"
-            yield f"{hole.path} is {state}: to lift that, add {flag} {shlex.quote(hole.path)}"
+            yield f"{hole.path} is protected: to lift that, add {flag} {shlex.quote(hole.path)}"
         elif is_under(path, (*survey.write, *survey.storage, survey.private_home, survey.temp)):
             continue
         elif is_new_file or (is_denied and (is_under(path, survey.read) or _WRITING.search(line))):

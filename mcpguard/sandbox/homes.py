@@ -1,4 +1,4 @@
-"""What a private home holds under names like the user's own. No new ones can be made, but a home may be older."""
+"""What a private home holds under names like the user's own, where the user might look for it in vain."""
 
 import contextlib
 import os

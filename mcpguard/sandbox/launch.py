@@ -97,7 +97,7 @@ def _decide(
     survey = take_survey(program, grants, system, guarded, home=home, temp=temp, cwd=cwd)
     plan = make_plan(survey, mounts=wrapper.path is not None)
     if plan.holes and not wrapper.path:
-        raise _needs_mounts(plan, survey.read, wrapper)
+        raise _needs_mounts(plan, wrapper)
     environment = clean_environment(program, grants, plan, cwd, os.environ, untrusted)
     memory = _limit(grants.memory, profile.memory_mib << 20, grants.memory_ceiling)
     processes = _limit(grants.processes, profile.processes, grants.processes_ceiling)
@@ -118,12 +118,10 @@ def _command(confinement: Confinement) -> tuple[list[str], dict[str, str]]:
     return [mentions.with_real_home(word, users) for word in argv], expanded
 
 
-def _needs_mounts(plan: Plan, read: Sequence[str], wrapper: machine.Bubblewrap) -> GuardError:
+def _needs_mounts(plan: Plan, wrapper: machine.Bubblewrap) -> GuardError:
     hole = min(plan.holes, key=lambda entry: not entry.ours)
     if hole.ours:
         what, other_fix = "mcpguard's own", "keep it outside the granted folders"
-    elif hole.path in read:
-        what, other_fix = "granted for reading only", "remove that grant, which leaves it writable"
     else:
         what, other_fix = "protected", "set `sandbox: {protect: false}` in a policy (-p), which leaves it open"
     return GuardError(
@@ -189,6 +187,8 @@ def _stand_ins(confinement: Confinement) -> StandIns:
     return StandIns(
         home=plan.home if plan.home == plan.private_home else None,
         real_home=survey.real_home,
+        names_home=survey.real_home in survey.mentioned,
+        starts_in_home=survey.cwd == survey.real_home,
         sealed=list(plan.sealed),
         kept=[name for name in survey.kept if os.path.isfile(f"{survey.private_home}/{name}")],
         files=[

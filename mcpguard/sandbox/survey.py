@@ -50,8 +50,6 @@ def take_survey(
     logins = list(filter(holds_registry_login, _GLOBAL_NPM_SETTINGS))
     system = [each for path in system for each in _all_but(os.path.expanduser(path), logins)]
     search = Search(read, write, [entry.path for entry in private]) if grants.protect else None
-    # Nobody grants reading inside what can be written, except to take the writing back.
-    entries += [Entry(path, hidden=False) for path in read if is_under(path, write) and path not in write]
     runtime, storage = real([*system, *program.read]), real(program.write)
     variables = {**program.env, **{name: os.environ.get(name, "") for name in grants.env}, **grants.settings}
     opened = (*read, *write, *runtime, *storage)

@@ -24,13 +24,13 @@ def shell(script):
 def test_the_home_is_private_and_persists_and_the_temp_folder_does_not(box):
     box.make({"home/real": "canary"})
     assert (
-        box.shell("echo kept > ~/.file; mkdir $TMPDIR/locked; touch $TMPDIR/locked/file; chmod 0 $TMPDIR/locked").status
+        box.shell("echo kept > ~/file; mkdir $TMPDIR/locked; touch $TMPDIR/locked/file; chmod 0 $TMPDIR/locked").status
         == 0
     )
-    result = box.shell("cat ~/.file ~/real; ls -A $TMPDIR | grep locked; echo $HOME")
+    result = box.shell("cat ~/file ~/real; ls -A $TMPDIR | grep locked; echo $HOME")
     assert result.lines[:-1] == ["kept"]
     assert (result.lines[-1] == result.home == str(box.account.home)) if box.has_mounts else result.home is None
-    assert not (box.account.home / ".file").exists()
+    assert not (box.account.home / "file").exists()
     assert not list((box.account.home / ".cache/mcpguard/tmp").iterdir())
 
 
@@ -120,7 +120,7 @@ def test_a_program_that_cannot_start_says_so(my_box):
 
 def test_learning_reports_used_and_refused_paths_without_noise(my_box):
     my_box.make({"shown/a": "", "work/": "", "home/notes/b": "", "out/": "", "home/.settings": ""})
-    script = f"""cat shown/a shown/a shown/missing home/notes/b home/.settings; touch work/c out/d ~/.own $TMPDIR/own
+    script = f"""cat shown/a shown/a shown/missing home/notes/b home/.settings; touch work/c out/d ~/own $TMPDIR/own
         {PYTHON} -I -c 'import json, ssl'"""
     result = my_box.shell(script, read=["shown"], write=["work"], learn=True)
     paths = [event for event in result.events if "_path" in event["kind"]]
@@ -201,7 +201,7 @@ def test_a_kernel_below_abi_2_is_refused_with_the_fix(my_box):
 
 
 def test_a_deleted_working_directory_is_named(me):
-    done = me.run("sh", "-c", 'mkdir gone && cd gone && rmdir ../gone && exec "$0" run -- true', MCPGUARD)
+    done = me.run("sh", "-c", 'mkdir gone && cd gone && rmdir ../gone && exec "$0" run --read . -- true', MCPGUARD)
     assert (done.returncode, "working directory has been deleted" in done.stderr) == (1, True)
 
 

@@ -91,18 +91,11 @@ def test_git_commits_as_the_user_while_hooks_and_config_stay_read_only(mounted):
     assert mounted.working(refused, write=["repo"], cwd="repo", protect=False) == refused
 
 
-def test_a_read_grant_inside_a_write_grant_is_read_only(mounted):
-    mounted.make({"project/a/docs/file": "text", "project/a/docs/out/": "", "project/single": "text"})
-    allowed = ["cat a/docs/file single", "touch a/new a/docs/out/new"]
-    refused = ["echo >> a/docs/file", "touch a/docs/new", "echo >> single", "rm single", "mv a/docs a/b", "mv a b"]
-    settings = {"write": ["project", "project/a/docs/out"], "cwd": "project", "protect": False}
-    assert mounted.working(allowed + refused, read=["project/a/docs", "project/single"], **settings) == allowed
-    assert mounted.working(refused, write=["project"], read=["project"], cwd="project") == refused
-
-
-def test_without_bubblewrap_a_read_grant_inside_a_write_grant_is_refused(unmounted):
-    unmounted.make({"project/docs/": ""})
-    assert "remove that grant" in unmounted.shell("true", write=["project"], read=["project/docs"]).refusal
+def test_a_read_grant_takes_nothing_from_a_write_grant(box):
+    box.make({"project/docs/": ""})
+    acts = ["touch project/docs/new"]
+    assert box.working(acts, read=["project/docs"]) == []
+    assert box.working(acts, write=["project"], read=["project/docs"]) == acts
 
 
 @pytest.mark.parametrize("replaced", ["file", "parent"])
@@ -232,7 +225,7 @@ def test_a_write_beside_the_code_or_a_grant_fails_instead_of_vanishing(mounted, 
     top = mounted.folder / place
     mounted.make({f"{place}app/server.py": "", f"{place}data/notes.db": "", "home/.config/app/settings": ""})
     beside = [f"touch {top}/app/saved.json", f"touch {top}/data/notes.db-wal"]
-    own = [f"echo >> {top}/data/notes.db", "touch ~/.state ~/.config/app/state $TMPDIR/scratch"]
+    own = [f"echo >> {top}/data/notes.db", "touch ~/state ~/.config/app/state $TMPDIR/scratch"]
     settings = {"runtime": [top / "app/server.py"], "read": ["home/.config/app/settings"]}
     assert mounted.working(beside + own, write=[top / "data/notes.db"], **settings) == own
     assert mounted.working(beside + own, write=[top / "app", top / "data"], **settings) == beside + own

@@ -35,29 +35,29 @@ def rows(path):
         return database.execute("select count(*) from t").fetchone()[0]
 
 
-def notices(result):
-    return "\n".join(event.get("notice", "") for event in result.events)
-
-
-def test_the_home_takes_dot_names_and_caches_only(box):
-    box.make({"home/Documents/letter": "canary"})
+def test_the_home_takes_the_servers_own_names_and_none_that_the_user_has(box):
+    box.make({"home/Documents/letter": "canary", "home/report.txt": "canary", "home/go/": "", "home/.state": ""})
     own = ["mkdir -p ~/.config/app && echo > ~/.config/app/state", "echo > ~/.state", "mkdir -p ~/go/pkg"]
     own += ["echo > $TMPDIR/a && mkdir $TMPDIR/b && rm -r $TMPDIR/a $TMPDIR/b"]
-    users = ["mkdir -p ~/Documents", "echo > ~/report.txt", "cd && echo > relative", "mkdir ~/.config/../folder/"]
-    users += ["cp ~/.state ~/.new && mv ~/.new ~/renamed", "ln ~/.state ~/linked", "ln -s .state ~/symlink"]
-    users += ["ln -s target ~/.link && echo > ~/.link", "mkfifo ~/pipe"]
+    own += ["mkdir -p ~/app-data && echo > ~/app-data/db", "cd && echo > state.json"]
+    users = ["mkdir -p ~/Documents", "echo > ~/report.txt", "mkdir -p ~/.config/../Documents/"]
+    users += ["cp ~/.state ~/.new && mv ~/.new ~/report.txt", "ln -f ~/.state ~/report.txt"]
+    users += ["ln -sf report.txt ~/.link && echo > ~/.link", "ln -sf .state ~/report.txt"]
     assert box.working(own + users) == own
     assert box.working(own + users, confined=False, environ={"TMPDIR": str(box.folder)}) == own + users
 
 
-def test_a_refusal_names_the_flag_and_shows_the_server_no_name_of_the_users(my_box):
+def test_a_relative_write_fails_for_a_server_that_starts_in_the_home(mounted):
+    acts = ["echo > relative.db", "echo > ~/absolute.db"]
+    assert mounted.working(acts, cwd="home") == acts[1:]
+    assert mounted.working(acts, cwd="home", confined=False) == acts
+
+
+def test_a_refusal_names_the_flag(my_box):
     my_box.make({"home/Documents/": ""})
-    home = my_box.account.home
-    result = my_box.shell("ls -A ~; cd; mkdir Documents Absent")
+    result = my_box.shell("ls -A ~; mkdir ~/Documents")
     assert "Documents" not in result.lines
-    assert len({line.rpartition(":")[2] for line in result.stderr.splitlines()}) == 1
-    assert f"To allow it: --write {home}/Documents" in notices(result)
-    assert f"create it, and add --write {home}/Absent" in result.explanation
+    assert f"To allow it: --write {my_box.account.home}/Documents" in result.explanation
 
 
 def test_no_folder_on_the_way_to_a_grant_takes_writes_now_or_later(mounted):
@@ -127,7 +127,7 @@ def test_the_filesystem_server_on_a_partly_granted_home_writes_there_or_fails(mo
         server = ["--write", "~/notes", "--", program("mcp-server-filesystem"), "~"]
         return mounted.account.mcpguard("call", "create_directory", f'{{"path": "{path}"}}', *server).returncode == 0
 
-    assert (creates(home / "Documents"), creates(home / "notes/new")) == (False, True)
+    assert [creates(home / name) for name in ("Documents", "New", "notes/new")] == [False, False, True]
     assert (home / "notes/new").is_dir()
 
 

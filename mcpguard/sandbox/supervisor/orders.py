@@ -34,6 +34,9 @@ class StandIns(TypedDict):
     home: str | None
     """The server's `~`, unless that is the real one."""
     real_home: str
+    names_home: bool
+    """Its command points it at the real one."""
+    starts_in_home: bool
     sealed: list[str]
     """Paths that its command names."""
     kept: list[str]

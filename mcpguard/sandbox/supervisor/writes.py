@@ -36,23 +36,22 @@ class Writes:
         if self._watch:
             self._watch.before_write()
         try:
-            path = _target(call, folder_at, path_at)
+            spelled = call.string(call.arguments[path_at])
+            path = _target(call, folder_at, spelled)
         except (OSError, Refusal):  # the kernel says what is wrong with it
-            path = ""
+            spelled = path = ""
         if self._watch and path in self._watch.writable_names:
             if call.name.startswith("mkdir") and os.path.lexists(path):
                 raise failure(errno.EEXIST)
-            self._refuse(path, f"which is protected or read-only. {_granting(path)}", path)
+            self._refuse(path, f"which is protected. {_granting(path)}", path)
         if self._stand_ins and flags & os.O_CREAT:
-            self._keep_from_vanishing(call, path, self._stand_ins)
+            self._keep_from_vanishing(call, path, not spelled.startswith("/"), self._stand_ins)
         if self._watch:
             self._watch.note_writer(call.thread)
 
-    def _keep_from_vanishing(self, call: Call, path: str, stand_ins: "StandIns") -> None:
+    def _keep_from_vanishing(self, call: Call, path: str, is_relative: bool, stand_ins: "StandIns") -> None:
         folder, name = os.path.split(path)
-        is_in_home = (
-            folder == stand_ins["home"] and not name.startswith((".", *stand_ins["kept"])) and name not in CACHES
-        )
+        is_in_home = folder == stand_ins["home"] and _is_meant_for_the_real_home(name, is_relative, stand_ins)
         is_users = is_in_home or path in self._journals or is_under(path, stand_ins["sealed"])
         if not is_users or os.path.lexists(f"{call.proc}/root{path}"):
             return
@@ -71,13 +70,19 @@ class Writes:
         raise failure(errno.EROFS)
 
 
+def _is_meant_for_the_real_home(name: str, is_relative: bool, stand_ins: "StandIns") -> bool:
+    if name.startswith((".", *stand_ins["kept"])) or name in CACHES:
+        return False
+    is_pointed_there = stand_ins["names_home"] or (is_relative and stand_ins["starts_in_home"])
+    return is_pointed_there or os.path.lexists(f"{stand_ins['real_home']}/{name}")
+
+
 def _granting(path: str) -> str:
     return "To allow it: --write {}" if os.path.lexists(path) else "To allow it: create it, and add --write {}"
 
 
-def _target(call: Call, folder_at: int | None, path_at: int) -> str:
+def _target(call: Call, folder_at: int | None, path: str) -> str:
     """As the server names it, without symlinks. Only opening follows one at the very end."""
-    path = call.string(call.arguments[path_at])
     if not path.startswith("/"):
         start = call.folder(kernel.AT_FDCWD if folder_at is None else call.integer(folder_at))
         path = f"{os.readlink(start)}/{path}"
