@@ -136,11 +136,16 @@ def grants(layers: Sequence[Layer], flags: Grants) -> Grants:
         processes=_limit(enforcing, "processes", flags.processes),
         protect=any(protect),
         install_scripts=all(scripts or [flags.install_scripts]),
+        memory_ceiling=flags.memory_ceiling or _lowest_ceiling(enforcing, "memory"),
+        processes_ceiling=flags.processes_ceiling or _lowest_ceiling(enforcing, "processes"),
     )
 
 
 def _limit(layers: Sequence[Layer], name: str, flag: int | None) -> int | None:
-    """With no limit stated, the lowest ceiling is the limit."""
-    ceilings = [getattr(ceiling, name) for layer in layers for ceiling in layer.ceilings]
     limits: list[int] = [*values(layers, f"sandbox.limits.{name}"), *filter(None, [flag])]
-    return min(limits or filter(None, ceilings), default=None)
+    return min(limits, default=None)
+
+
+def _lowest_ceiling(layers: Sequence[Layer], name: str) -> int | None:
+    ceilings: list[int | None] = [getattr(ceiling, name) for layer in layers for ceiling in layer.ceilings]
+    return min(filter(None, ceilings), default=None)

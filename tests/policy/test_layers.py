@@ -122,9 +122,11 @@ def test_ceilings_intersect_through_extends_and_hold_against_flags_and_symlinks(
             load("{extends: base.yaml, ceiling: {read: [/]}}", flags=Grants(read=(path,)))
 
 
-def test_a_ceiling_is_the_limit_and_rules_out_running_unconfined(load):
+def test_a_ceiling_bounds_the_limit_and_rules_out_running_unconfined(load):
     policy = load("ceiling: {limits: {memory: 1GiB}}")
-    assert policy.grants.memory == 1 << 30
+    assert (policy.grants.memory, policy.grants.memory_ceiling) == (None, 1 << 30)
+    with pytest.raises(UsageError, match="a memory limit"):  # lowered while the server runs
+        load("ceiling: {limits: {memory: 512MiB}}", flags=policy.grants)
     with pytest.raises(GuardError, match="--no-sandbox is forbidden by `ceiling`"):
         policy.admit(SERVER, sandboxed=False, log_dir=None)
     assert load("{ceiling: {env: []}, sandbox: {required: false}}").admit(SERVER, sandboxed=False, log_dir=None) == []
