@@ -11,6 +11,7 @@ RESERVE = 16 * 1024
 
 _STRIDE = 64 * 1024  # one fallocate(2) for about a hundred records; also the most that a killed guard wastes
 _KEEP_SIZE = 1
+_SMALL, _LEFT_FREE = 2**20, 4  # past the first, a log leaves this many times its size free
 
 # os.posix_fallocate would lengthen the file, and readers would meet zeros. Only Linux has this one.
 _fallocate = getattr(ctypes.CDLL(None, use_errno=True), "fallocate64", None)
@@ -47,6 +48,10 @@ class LogFile:
             os.close(self._descriptor)
 
     def _allocate(self, needed: int) -> None:
+        if needed > _SMALL:
+            disk = os.fstatvfs(self._descriptor)
+            if disk.f_blocks and disk.f_bavail * disk.f_frsize < needed * _LEFT_FREE:
+                raise OSError(errno.ENOSPC, "it would take more than a fifth of the disk's free space")
         length = needed + _STRIDE - self._allocated
         if _fallocate and _fallocate(
             self._descriptor, _KEEP_SIZE, ctypes.c_int64(self._allocated), ctypes.c_int64(length)

@@ -120,8 +120,13 @@ def test_the_seal_fits_even_when_something_else_takes_every_free_block(me):
     assert_stopped_and_sealed(me, guard, "No space left")
 
 
+def test_a_log_stops_long_before_it_fills_the_disk(me):
+    assert_stopped_and_sealed(me, run_on_a_small_disk(me, "8m"), "a fifth of the disk's free space")
+    assert 1.4e6 < next((me.folder / "logs").iterdir()).stat().st_size < 1.7e6
+
+
 def test_the_same_calls_pass_on_a_disk_with_room(me):
-    guard = run_on_a_small_disk(me, "8m")
+    guard = run_on_a_small_disk(me, "32m")
     assert call_until_refused(guard, 1000) is None
     guard.communicate()
     assert guard.returncode == 0
