@@ -114,6 +114,8 @@ class CallRules:
     ) -> None:
         arguments = params.get("arguments")
         if type(name) is not str or not (arguments is None or type(arguments) is dict):
+            if call.modern and call.method == "resources/subscribe":
+                raise Refusal("Method not found: this revision has no such method.", code=Code.METHOD_NOT_FOUND)
             raise Malformed(f"it needs the {kind}'s name as a string, and any arguments as an object")
         definition = self._catalog.definition(kind, name, policy)
         if kind != "tool":

@@ -11,6 +11,8 @@ from mcpguard.protocol.methods import SUBSCRIPTION
 from mcpguard.protocol.wire import Json, Object
 
 _MAX_IN_FLIGHT = 10_000
+_MAX_HELD_BYTES = 128 * 2**20  # of the requests in flight each way, which are kept until they are answered
+_SMALL = 4096
 _MAX_NAMED = 20
 
 
@@ -20,11 +22,12 @@ class Calls:
         self._outlet = outlet
         self._ended: deque[tuple[float, RequestId, str, str | None]] = deque(maxlen=_MAX_NAMED)
         self._open: dict[Direction, dict[object, Call]] = {TO_SERVER: {}, TO_HOST: {}}
+        self._large: dict[Direction, dict[object, int]] = {TO_SERVER: {}, TO_HOST: {}}
 
     def __iter__(self) -> Iterator[Call]:
         return iter([*self._open[TO_SERVER].values(), *self._open[TO_HOST].values()])
 
-    def open(self, call: Call) -> None:
+    def open(self, call: Call, size: int) -> None:
         if call.batch:
             call.batch.expect()
         calls = self._open[call.direction]
@@ -32,6 +35,11 @@ class Calls:
             raise Refusal("A request with this id is still in flight.", code=Code.INVALID_REQUEST)
         if len(calls) >= _MAX_IN_FLIGHT:
             raise Refusal(f"{_MAX_IN_FLIGHT:,} requests are already in flight.")
+        if size > _SMALL:
+            large = self._large[call.direction]
+            if sum(large.values()) > _MAX_HELD_BYTES:
+                raise Refusal(f"Requests of more than {_MAX_HELD_BYTES // 2**20} MiB in all are already in flight.")
+            large[call.id], call.is_large = size, True
         calls[call.id] = call
 
     def find(self, direction: Direction, id: Json) -> Call | None:
@@ -64,6 +72,8 @@ class Calls:
         calls = self._open[call.direction]
         if calls.get(call.id) is call:
             del calls[call.id]
+            if call.is_large:
+                del self._large[call.direction][call.id]
         if call.batch:
             call.batch.settle(answer)
         elif answer:

@@ -53,6 +53,7 @@ class Call:
     awaits_peer: bool = False
     """Forwarded and unanswered. No response counts otherwise."""
     batch: Batch | None = None
+    is_large: bool = False
     notices: tuple[str, ...] = ()
     """What the model should know about its request, once there is an answer to add it to."""
 

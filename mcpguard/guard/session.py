@@ -54,6 +54,9 @@ class Session:
             return
         if type(value) is list and 0 < len(value) <= batches.MAX_MEMBERS:
             self._receive_batch(direction, value)
+        elif type(value) is list and value and direction is TO_SERVER:
+            cause = f"it is a batch of more than {batches.MAX_MEMBERS:,} members"
+            self._replies.reject(direction, Remains(None, False), {}, cause, Code.INVALID_REQUEST)
         elif type(value) is not dict and direction is TO_HOST:
             self._outlet.stray(line)
         else:
@@ -146,7 +149,7 @@ class Session:
     def _begin_call(self, passage: Passage) -> None:
         call = passage.call
         assert call is not None
-        self._calls.open(call)
+        self._calls.open(call, len(passage.wire))
         if call.modern and "requestState" in call.params and str(call.params["requestState"]).startswith(OURS):
             self._resume_modern(passage, call)
         else:

@@ -34,7 +34,7 @@ class Wording:
         self._only_secrets = scanner.profile(hidden_text=False, injection=False, pii=False, patterns={})
 
     def question(self, passage: Passage, call: Call) -> Question:
-        if len(passage.wire) > _MAX_SHOWN:
+        if len(passage.wire) > _MAX_SHOWN or _indentation(passage.message) > 4 * _MAX_SHOWN:
             raise Refusal(f"{' '.join(passage.questions)} It is too large to show for consent.", passage.rules)
         what = _WHAT[passage.direction is TO_SERVER, passage.kind is REQUEST]
         heading = [f"Server: {self._server}", *passage.questions, f"{what}: {call.method} {call.target or ''}".strip()]
@@ -50,6 +50,16 @@ def _content(passage: Passage, message: Object) -> Object:
     """Without what differs between a call and its retry. A server's `_meta` can reach the model, so that stays."""
     varying = ("requestState", "_meta") if passage.direction is TO_SERVER else ("requestState",)
     return without(member(message, passage.body), *varying)
+
+
+def _indentation(value: Json) -> int:
+    """About how many spaces showing it takes: many values far down need hundreds each."""
+    level, depth, spaces = [value], 0, 0
+    while level:
+        spaces += 2 * depth * len(level)
+        inner = (item.values() if type(item) is dict else item for item in level if type(item) in (dict, list))
+        level, depth = [child for children in inner for child in children], depth + 1
+    return spaces
 
 
 def _is_one_word(finding: Finding, value: Json) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from mcpguard.protocol.wire import Json, Object
 
 MAX_MEMBERS = 10_000
+_MAX_GATHERED = 16 * 2**20  # bytes; the peer decides how large its answers are
 
 Encoded = tuple[bytes, Object]
 
@@ -14,12 +15,12 @@ def join(members: list[Encoded]) -> tuple[bytes, list[Object]]:
 
 
 class Batch:
-    """Gathers the answers to one batch, ours and the peer's, and sends them as one."""
+    """Gathers the answers to one batch, ours and the peer's, and sends them as one, or in parts if they are large."""
 
     def __init__(self, send: Callable[[bytes, Json], None]) -> None:
         self._send = send
         self._answers: list[Encoded] = []
-        self._open = 0
+        self._open = self._size = 0
 
     def expect(self) -> None:
         self._open += 1
@@ -28,6 +29,8 @@ class Batch:
         """None for a request that was cancelled."""
         if answer:
             self._answers.append(answer)
+            self._size += len(answer[0])
         self._open -= 1
-        if not self._open and self._answers:
-            self._send(*join(self._answers))
+        if self._answers and (not self._open or self._size > _MAX_GATHERED):
+            answers, self._answers, self._size = self._answers, [], 0
+            self._send(*join(answers))

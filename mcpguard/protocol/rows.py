@@ -23,7 +23,7 @@ _LONGEST_NUMBER = 40
 
 def parse_rows(line: bytes) -> tuple[Any, bytes] | None:
     sample = line[:SAMPLE]
-    if sample.count(b'":') > _MANY_KEYS and b"\\u" not in sample:
+    if sample.count(b'":') > _MANY_KEYS and b"\\u" not in sample and not _is_mostly_items(line):
         with contextlib.suppress(ValueError, RecursionError, orjson.JSONEncodeError):
             wire = msgspec.json.format(line, indent=-1) if b'": ' in sample[:100] else line
             value = nested = msgspec.json.decode(wire)
@@ -32,6 +32,11 @@ def parse_rows(line: bytes) -> tuple[Any, bytes] | None:
             if _is_same_but_for_spelling(wire, orjson.dumps(nested), _SPARE_LEVELS):
                 return value, wire
     return None
+
+
+def _is_mostly_items(line: bytes) -> bool:
+    """orjson sets 256 bytes aside for each item of a list, and crashes if it cannot have them."""
+    return len(line) > 2 * 2**20 and line.count(b",") * 8 > len(line)
 
 
 def _is_same_but_for_spelling(theirs: bytes, ours: bytes, margin: int) -> bool:

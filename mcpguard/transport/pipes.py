@@ -117,11 +117,14 @@ class PipeWriter:
                 continue
             with contextlib.suppress(anyio.ClosedResourceError):
                 await anyio.wait_writable(self._fd)
-            while self._backlog and (written := self._write(self._backlog[0])) and not self.is_broken:
-                self._size -= written
-                if rest := self._backlog.popleft()[written:]:
-                    self._backlog.appendleft(rest)
-            self._announce()
+            self._write_backlog()
+
+    def _write_backlog(self) -> None:
+        while self._backlog and (written := self._write(self._backlog[0])) and not self.is_broken:
+            self._size -= written
+            if rest := self._backlog.popleft()[written:]:
+                self._backlog.appendleft(rest)
+        self._announce()
 
     def is_behind(self) -> bool:
         return self._size > _HIGH_WATER
@@ -132,7 +135,6 @@ class PipeWriter:
 
     def close(self) -> None:
         self._give_up()
-        anyio.notify_closing(self._fd)
         os.close(self._fd)
 
     def _write(self, data: bytes | memoryview) -> int:
@@ -148,6 +150,7 @@ class PipeWriter:
         self.is_broken = True
         self._backlog.clear()
         self._size = 0
+        anyio.notify_closing(self._fd)  # or `run` would wait for a peer that never reads
         self._announce()
 
     def _announce(self) -> None:

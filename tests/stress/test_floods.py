@@ -100,6 +100,13 @@ def around(message, padding):
     return (before, 1), (padding, 1), (after, 1)
 
 
+def test_a_host_that_never_reads_our_refusals_ends_the_session(me):
+    with CappedHost(me) as host:
+        host.pour((line(id="word " * 200, method="no/such/method") * 100, 500))
+        assert host.process.wait(60) == 1
+    assert b'"final":true' in next(me.home.rglob("*.jsonl")).read_bytes()[-1000:]
+
+
 def test_a_thousand_calls_in_flight_each_get_their_own_answer(me):
     calls = [{"name": "mirror", "arguments": {"n": n, "pad": "x " * 2000}} for n in range(1000)]
     with CappedHost(me) as host:
@@ -139,3 +146,12 @@ def test_twenty_guards_share_one_new_state_folder(me):
         assert list(pool.map(session, range(20))) == [(["echo"], 0)] * 20
     assert me.mcpguard("log", "verify").returncode == 0
     assert sum(record.get("change") == "pinned" for log in logs_of(me) for record in log) == 1
+
+
+def test_large_requests_that_are_never_answered_stop_at_the_limit_each_way(me):
+    pings = [around(line(id=id, method="ping", params={"pad": "PAD"}), WORDS) for id in range(100, 240)]
+    with CappedHost(me, cap=2 * CAP) as host:
+        host.play(*(part for ping in pings for part in ping))
+        assert [host.receive().get("method") for _ in range(129)] == ["ping"] * 128 + [None]
+        host.pour(*(part for ping in pings for part in ping))
+        assert "128 MiB in all are already in flight" in words_of(host.receive())
