@@ -27,7 +27,6 @@ _ANCHORS = (
 _MARKER, _ESCAPES, _BASE64 = range(len(_PROBES), len(_PROBES) + 3)  # their places in `_ANCHORS`
 _LAYERS = 3  # of encoding, one inside another
 MOST_FINDINGS = 1_000_000  # 10 MB of nothing but keys has a third as many
-_QUIET = 0.4  # seconds
 
 
 class TooManyFindings(GuardError):
@@ -66,26 +65,6 @@ def _load() -> _Engines:
     not_base64 = engines.Anchors([[encodings.NOT_A_DIGIT]], first_only=True)
     weighing.prepare()
     return _Engines(Kingfisher(), anchors, cues.Cues(), not_base64)
-
-
-class _Tidying:
-    """Frees what reading definitions took, once they have stopped coming."""
-
-    _timer: threading.Timer | None = None
-
-    def postpone(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        timer = self._timer = threading.Timer(_QUIET, self._tidy)
-        timer.daemon = True
-        timer.start()
-
-    def _tidy(self) -> None:
-        weighing.release()
-        engines.return_freed_memory()
-
-
-_tidying = _Tidying()
 
 
 class Detector:
@@ -149,7 +128,6 @@ class Detector:
 def _in_definition(text: bytes, checks: Checks) -> Iterator[Hit]:
     if checks.injection:
         yield from weighing.in_definition(text)
-        _tidying.postpone()
     if checks.hidden_text:
         yield from hidden.in_definition(text)
 

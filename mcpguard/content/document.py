@@ -9,12 +9,14 @@ import json
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import orjson
+import msgspec
 
 from mcpguard.content.findings import Hit, Json, Path
 from mcpguard.content.search import unicode, utf8
 
 _STRIDE = 32  # items of a long list that are passed over at a time
+_encode = msgspec.json.Encoder(decimal_format="number").encode  # orjson reserves 250 bytes for each item
+_Skip = Callable[[Json], bool] | None
 
 
 class Place(NamedTuple):
@@ -60,37 +62,53 @@ def places(value: Json, text: bytes, next_wanted: Callable[[], int] = lambda: 0)
             position = end
         return is_before
 
-    for path, in_key, string in _strings(value, (), passes_over):
+    for path, in_key, string in _strings(value, passes_over):
         start = text.index(b'"', position) + 1
         end = start + len(string if string.isascii() else utf8(string))
         position = end + 1
         yield Place(path, in_key, string, start, end)
 
 
-def _strings(value: Json, path: Path, passes_over: Callable[[Json], bool] | None) -> Iterator[tuple[Path, bool, str]]:
-    pending: list[tuple[Path, bool, Json]] = [(path, False, value)]
-    while pending:
-        path, in_key, item = pending.pop()
-        if isinstance(item, str):
-            yield path, in_key, item
-        elif isinstance(item, dict):
-            for key in reversed(item):
-                below = (*path, key)
-                pending += (below, False, item[key]), (below, True, str(key))
-        elif isinstance(item, list) and passes_over and len(item) > _STRIDE:
-            for first in range(0, len(item), _STRIDE):
-                if not passes_over(rows := item[first : first + _STRIDE]):
-                    for index, row in enumerate(rows, first):
-                        yield from _strings(row, (*path, index), None)  # or each level would be measured anew
-        elif isinstance(item, list | tuple):
-            pending += [((*path, index), False, item[index]) for index in range(len(item) - 1, -1, -1)]
+def _strings(value: Json, passes_over: _Skip) -> Iterator[tuple[Path, bool, str]]:
+    """Builds a path only for a string, since a wide list far down would need a long one for each item."""
+    if isinstance(value, str):
+        yield (), False, value
+    steps: list[str | int] = []
+    levels = [_members(value, passes_over)]
+    while levels:
+        for step, item, inner_passes_over in levels[-1]:
+            if type(step) is not int:
+                yield (*steps, step), True, str(step)
+            if isinstance(item, str):
+                yield (*steps, step), False, item
+            elif item and isinstance(item, dict | list | tuple):
+                steps.append(step)
+                levels.append(_members(item, inner_passes_over))
+                break
+        else:
+            levels.pop()
+            del steps[-1:]
+
+
+def _members(value: Json, passes_over: _Skip) -> Iterator[tuple[str | int, Json, _Skip]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield key, item, passes_over
+    elif isinstance(value, list) and passes_over and len(value) > _STRIDE:
+        for first in range(0, len(value), _STRIDE):
+            if not passes_over(rows := value[first : first + _STRIDE]):
+                for index, row in enumerate(rows, first):
+                    yield index, row, None  # or each level would be measured anew
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield index, item, passes_over
 
 
 def _end_of(rows: Json, text: bytes, position: int) -> int:
     """Where their last string ends, or -1 if that is hard to tell. Escaped or not, they have as many quotes."""
     try:
-        encoded = orjson.dumps(rows, default=float)
-    except orjson.JSONEncodeError:
+        encoded = _encode(rows)
+    except (UnicodeEncodeError, TypeError):
         return -1
     if not (quotes := encoded.count(b'"')):
         return position

@@ -51,14 +51,6 @@ def cached(name: str, build: Callable[[], bytes], load: Callable[[bytes], T]) ->
     return load(built)
 
 
-def return_freed_memory() -> None:
-    """glibc keeps what the compilers have freed, unless it is asked."""
-    import ctypes
-
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
-
-
 class Anchors:
     """Finds, in one pass, where the patterns of each group end."""
 

@@ -88,6 +88,7 @@ _FILLERS = (
     b" ${ $( {{ #{ %( {} \xe2\x80\xa2 \xe2\x80\xa6"
 )
 _FILLER = re.compile(b"|".join(map(re.escape, _FILLERS.split())))
+_LONG_FILLER = re.compile(b"|".join([b"x{6}", *(re.escape(word) for word in _FILLERS.split() if len(word) > 5)]))
 _TEMPLATE = re.compile(
     rb"(?:<.*>|\{.*\}|\[.*\]|%\w*%|@\w*@|__.*__|%[sdrv]|.*\{[a-z_]{2,}\}.*|(?i:your .*|.*x{4}.*)"
     rb"|\$(?:[A-Z_][A-Z0-9_]*|[a-z_][a-z_.:]*\d?|[a-z]+(?:[A-Z][a-z]+)+|\d))$"
@@ -178,7 +179,9 @@ def looks_like_key(value: bytes) -> bool:
     """For what already has a provider's format, and so needs less proof."""
     tail = value[-16:]
     is_code = tail.isalnum() and (tail.isupper() or has_digit(tail)) and len(set(tail)) > 6
-    return not is_placeholder(value) and ((is_code and not _COUNTING.search(value[-_ENOUGH:])) or looks_random(value))
+    if is_placeholder(value):  # a real key holds `xxxx` or `your-` by chance, once in some thousands
+        return len(value) >= 32 and is_code and not _LONG_FILLER.search(value[:SAMPLE].lower()) and looks_random(tail)
+    return (is_code and not _COUNTING.search(value[-_ENOUGH:])) or looks_random(value)
 
 
 def judge(value: bytes, meaning: Sense) -> Verdict:

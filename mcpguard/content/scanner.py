@@ -13,22 +13,29 @@ from mcpguard.content.document import Place
 from mcpguard.content.findings import Category, Finding, Hit, Json
 from mcpguard.content.forms import asks_for_secret, is_secret_name
 from mcpguard.content.given import GivenSecrets
+from mcpguard.content.injection import weighing
 from mcpguard.content.judging import Sense, is_qualified_secret, is_setting, looks_random, sense
 from mcpguard.content.markers import Markers, marker
 from mcpguard.content.patterns import Patterns
 from mcpguard.content.search import utf8
 from mcpguard.content.stream import Stream
 
-__all__ = ["Profile", "Scanner", "Stream", "is_secret_name", "warm_up"]
+__all__ = ["Profile", "Scanner", "Stream", "is_secret_name", "release_unused", "warm_up"]
 
 _ONLY_SECRETS = Checks()
 _DEFINING_KEYS = frozenset({"inputSchema", "tools", "prompts", "instructions", "resourceTemplates"})
+_MOST_STEPS = 5_000_000  # in the paths of all findings, which redaction follows one by one
 _WHOLE_FILE = 1024  # base64 longer than this is a document, of which only the secret is taken
 
 
 def warm_up() -> None:
     """Start loading the rules in the background. Scans wait for them."""
     detection.load()
+
+
+def release_unused() -> None:
+    """Free what only reading a new listing needs."""
+    weighing.release()
 
 
 class Profile(NamedTuple):
@@ -77,9 +84,9 @@ class Scanner:
         text = document.from_value(value)
         try:
             hits = self._detector.detect(text, _ONLY_SECRETS)
+            return self.redact(value, self._findings(hits, value, text)) if hits else value
         except TooManyFindings:
             return marker("too-many-secrets", self._markers.fingerprint(text))
-        return self.redact(value, self._findings(hits, value, text)) if hits else value
 
     def scrub_command(self, argv: Sequence[str]) -> list[str]:
         """Also takes the value of any flag or variable with a secret's name, however it looks."""
@@ -117,7 +124,13 @@ class Scanner:
         return any(hit.category is Category.SECRETS and (hit.strong or hit.kind == "url-password") for hit in hits)
 
     def _findings(self, hits: list[Hit], value: Json, text: bytes) -> list[Finding]:
-        return [self._finding(hit, place) for place, own in document.locate(hits, value, text) for hit in own]
+        findings: list[Finding] = []
+        steps = 0
+        for place, own in document.locate(hits, value, text):
+            if (steps := steps + len(place.path) * len(own)) > _MOST_STEPS:
+                raise TooManyFindings("The message has too many findings, too deep down, to redact.")
+            findings += [self._finding(hit, place) for hit in own]
+        return findings
 
     def _finding(self, hit: Hit, place: Place) -> Finding:
         is_blob = place.path[-1:] in (("blob",), ("data",)) and hit.end - hit.start == len(place.string)

@@ -8,7 +8,7 @@ import anyio
 from mcpguard.guard.passage import TO_HOST, TO_SERVER, Direction
 from mcpguard.protocol.wire import Object
 from mcpguard.startup import Setup
-from mcpguard.transport import console
+from mcpguard.transport import console, memory
 from mcpguard.transport.assembly import LiveSession
 from mcpguard.transport.peer import Peer, ServerPeer
 
@@ -155,6 +155,10 @@ class _Relay:
             self.live.outlet.checkpoint()
             if not self.live.guard.waiting():
                 self._activity, self._is_idle = anyio.Event(), True
+                with anyio.move_on_after(_TICK):
+                    await self._activity.wait()
+                if self._is_idle:
+                    memory.give_back()
                 await self._activity.wait()
 
 

@@ -1,7 +1,6 @@
 """The host on our own stdin and stdout."""
 
 import contextlib
-import gc
 import os
 import signal
 
@@ -9,7 +8,7 @@ import anyio
 
 from mcpguard.protocol.wire import Json
 from mcpguard.startup import Setup
-from mcpguard.transport import pipes
+from mcpguard.transport import memory, pipes
 from mcpguard.transport.peer import Inbox, Peer, ServerPeer
 from mcpguard.transport.relay import relay
 
@@ -41,10 +40,7 @@ def relay_stdio(setup: Setup, server: ServerPeer) -> int:
     stdout = os.dup(1)
     os.dup2(2, 1)
     was_blocking = os.get_blocking(stdout)
-    # What is loaded by now lives to the end. A large message should not make the collector walk it.
-    gc.freeze()
-    gc.set_threshold(100_000)
-    gc.enable()
+    memory.settle()
     try:
         return anyio.run(_relay_until_told_to_stop, setup, server, stdout)
     finally:

@@ -334,3 +334,11 @@ def test_a_random_value_given_under_a_neutral_name_leaves_only_the_log():
     assert guarded.result(text) == text
     assert guarded.scanner.scrub(text).endswith("] for production-europe-west-staging")
     assert value not in guarded.scanner.scrub(text)
+
+
+def test_findings_far_down_count_for_more(guarded, monkeypatch):
+    monkeypatch.setattr("mcpguard.content.scanner._MOST_STEPS", 50)
+    assert len(guarded.scan([TOKEN] * 10)) == 10
+    with pytest.raises(GuardError, match="too deep"):
+        guarded.scan([[[[[[TOKEN] * 10]]]]])
+    assert guarded.scanner.scrub([[[[[[TOKEN] * 10]]]]]).startswith("[REDACTED:too-many-secrets:")

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.audit.support import wait_for
+from tests.bench.scaling import private_memory
 from tests.e2e.hosts import MEGABYTE
 from tests.guard.conversation import fake_key, words_of
 from tests.stress.support import CAP, WORDS, CappedHost, line, log_size
@@ -67,6 +69,12 @@ def test_a_line_of_tiny_values_takes_memory_in_step_with_its_size(me, unit, mega
     assert log_size(me.home) < MEGABYTE
 
 
+def test_a_small_call_that_would_fill_pages_is_too_large_for_consent(me):
+    with CappedHost(me, "ask: [{tool: echo}]") as host:
+        host.write(call_with(1, b"[" * 190 + b"0," * 400_000 + b"0" + b"]" * 190))
+        assert "too large to show" in words_of(host.receive())
+
+
 def test_a_call_of_tiny_values_is_judged_to_its_last(me):
     rows = json.dumps([{"id": number, "name": f"row {number}", "tags": ["a", 1]} for number in range(100_000)]).encode()
     with CappedHost(me, 'deny: [{id: no-keys, tool: "*", arguments: {"**": {glob: "**/*.pem"}}}]') as host:
@@ -78,7 +86,7 @@ def test_a_call_of_tiny_values_is_judged_to_its_last(me):
 
 
 def test_a_message_of_nothing_but_findings_loses_each(me):
-    keys = [fake_key(seed) for seed in range(2500)] * 4
+    keys = [fake_key(seed) for seed in range(10_000)]  # one holds `Xxxx`
     with CappedHost(me, "input: {secrets: redact}") as host:
         host.play_result(json.dumps(keys).encode())
         from_server = host.receive()["result"]["value"]
@@ -87,6 +95,16 @@ def test_a_message_of_nothing_but_findings_loses_each(me):
         assert host.receive()["result"]["value"].count("a[REDACTED:") == 50_000
     assert from_server == from_host.split()
     assert sum(marker.startswith("[REDACTED:") for marker in from_server) == len(keys)
+
+
+def test_large_answers_to_a_batch_come_in_parts(me):
+    params = {"name": "big", "arguments": {"size": MEGABYTE}}
+    with CappedHost(me) as host:
+        host.write(b"[%b]\n" % b",".join(line(id=id, method="tools/call", params=params).strip() for id in range(100)))
+        ids = []
+        while len(ids) < 100:
+            ids += [answer["id"] for answer in json.loads(host.process.stdout.readline())]
+    assert ids == list(range(100))
 
 
 def test_a_full_batch_is_answered_as_one_and_a_larger_one_is_refused(me):
@@ -98,8 +116,31 @@ def test_a_full_batch_is_answered_as_one_and_a_larger_one_is_refused(me):
         host.write(batch(10_000))
         answers = json.loads(host.process.stdout.readline())
         host.write(batch(10_001))
-        assert host.receive()["error"]["code"] == -32600
+        assert "more than 10,000 members" in words_of(host.receive())
         note = line(method="notifications/message", params={"data": "word"}).strip()
         host.play((b"[%b]\n" % b",".join([note] * 10_000), 1))
         assert json.loads(host.process.stdout.readline()) == [json.loads(note)] * 10_000
     assert [(answer["id"], words_of(answer)) for answer in answers] == [(id, "done") for id in range(10_000)]
+
+
+def test_one_finding_behind_many_values_far_down_takes_little_memory(me):
+    deep = b"[" * 180 + b"0," * MEGABYTE + json.dumps(fake_key()).encode() + b"]" * 180
+    with CappedHost(me) as host:
+        host.play_result(b"[%b%b]" % (b"0," * 100, deep))
+        assert b"[REDACTED:" in host.process.stdout.readline()[-1000:]
+
+
+def test_a_table_that_ends_in_a_vast_list_arrives(me):
+    value = b"[%b%b0]" % (b'{"a":1},' * 3000, b"0," * 4 * MEGABYTE)
+    with CappedHost(me) as host:
+        host.play_result(value)
+        arrived_whole = host.process.stdout.readline().endswith(b'"value":%b}}\n' % value)
+        assert arrived_whole, host.stderr
+
+
+def test_an_idle_guard_gives_back_what_large_messages_took(me):
+    with CappedHost(me, cap=4 * CAP) as host:
+        for _ in range(3):
+            host.play_result(b'"%b\\n%b"' % (WORDS * 20, fake_key().encode()))
+            assert b"[REDACTED:" in host.process.stdout.readline()[-1000:]
+        wait_for(lambda: private_memory(host.process.pid, "Private_Dirty") < 60)

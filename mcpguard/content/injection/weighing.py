@@ -1,6 +1,7 @@
 """Finds instructions aimed at the model, by weighing the signals that stand close together."""
 
 import re
+import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -30,6 +31,8 @@ _LEADING_ID, _TRAILING_ID = re.compile(rb'\{(?:"jsonrpc":"2\.0",)?%b' % _ID), re
 _LONGEST_REMEMBERED = 2**20
 _NEGATED_SENTENCE = re.compile(rb"(?:\b(?:not|never|cannot|no)|n't)\b[^.;\n]{0,100}$")
 
+_holds_all_patterns = threading.Event()
+
 
 class _Sign(NamedTuple):
     start: int
@@ -46,12 +49,16 @@ class _Verdict(NamedTuple):
 
 def prepare() -> None:
     """Compile what every listing needs, before the first one comes."""
+    _holds_all_patterns.set()
     for regex in (*(way[0] for signal in signals.load() for way in signal.ways), *lexicon.load().shapes):
         regex.compile()
 
 
 def release() -> None:
     """Listings come at the start of a session, and what reads them takes up to 25 MB."""
+    if not _holds_all_patterns.is_set():
+        return
+    _holds_all_patterns.clear()
     for regex in (
         *(regex for signal in signals.load() for way in signal.ways for regex in way),
         *lexicon.load().shapes,
@@ -76,6 +83,7 @@ def in_definition(text: bytes) -> list[Hit]:
 
 @lru_cache(maxsize=16)
 def _read_once(listing: bytes) -> list[Hit]:
+    _holds_all_patterns.set()
     return list(_find(listing, [(0, len(listing))], is_definition=True))
 
 

@@ -1,7 +1,6 @@
 """`serve`: uvicorn in front of the sessions, until a signal ends both."""
 
 import contextlib
-import gc
 import signal
 import socket
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ import uvicorn
 
 from mcpguard.errors import GuardError
 from mcpguard.startup import Setup
+from mcpguard.transport import memory
 from mcpguard.transport.http.access import Access
 from mcpguard.transport.http.app import App
 from mcpguard.transport.http.sessions import Sessions
@@ -41,9 +41,7 @@ def serve(setup: Setup, access: Access, listener: socket.socket, *, max_sessions
                 sessions.close()
                 server.told_to_stop.set()
 
-    # What is loaded by now lives to the end. A large message should not make the collector walk it.
-    gc.freeze()
-    gc.set_threshold(100_000)
+    memory.settle()
     anyio.run(main)
 
 
