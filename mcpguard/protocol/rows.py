@@ -5,6 +5,7 @@ strict parser, which alone refuses.
 """
 
 import contextlib
+import mmap
 import re
 from decimal import Decimal
 from typing import Any
@@ -13,8 +14,9 @@ import msgspec
 import orjson
 
 SAMPLE = 16_384
-_MANY_KEYS = 100
+_MANY_VALUES = 200
 _SPARE_LEVELS = 55  # orjson nests this much deeper than the strict parser
+_SET_ASIDE = 256  # bytes for each byte of a line, at most
 _BLOCK = 4096
 _NUMBER = re.compile(rb"-?\d++(?:\.\d++)?(?:[eE][+-]?\d{1,3}+)?")
 _IN_NUMBERS = b"+-.0123456789eE"
@@ -23,20 +25,32 @@ _LONGEST_NUMBER = 40
 
 def parse_rows(line: bytes) -> tuple[Any, bytes] | None:
     sample = line[:SAMPLE]
-    if sample.count(b'":') > _MANY_KEYS and b"\\u" not in sample and not _is_mostly_items(line):
-        with contextlib.suppress(ValueError, RecursionError, orjson.JSONEncodeError):
-            wire = msgspec.json.format(line, indent=-1) if b'": ' in sample[:100] else line
-            value = nested = msgspec.json.decode(wire)
+    if _values_in(sample) > _MANY_VALUES:
+        with contextlib.suppress(ValueError, RecursionError, OSError, orjson.JSONEncodeError):
+            compact = msgspec.json.format(line, indent=-1) if b'": ' in sample[:100] else line
+            wire = _without_u_escapes(compact) if b"\\u" in sample else compact
+            value = nested = msgspec.json.decode(compact)
             for _ in range(_SPARE_LEVELS):
                 nested = [nested]
+            _require_room(len(wire))
             if _is_same_but_for_spelling(wire, orjson.dumps(nested), _SPARE_LEVELS):
                 return value, wire
     return None
 
 
-def _is_mostly_items(line: bytes) -> bool:
-    """orjson sets 256 bytes aside for each item of a list, and crashes if it cannot have them."""
-    return len(line) > 2 * 2**20 and line.count(b",") * 8 > len(line)
+def _values_in(sample: bytes) -> int:
+    """Roughly. In prose and code a space follows the comma."""
+    return sample.count(b'":') + sample.count(b",") - sample.count(b", ") + sample.count(b"], [")
+
+
+def _without_u_escapes(line: bytes) -> bytes:
+    """A guess, which counts only if it is what we would write. Python escapes all but ASCII; Go, a little of ASCII."""
+    return line.decode("raw_unicode_escape").encode("utf-8" if line.isascii() else "latin-1")
+
+
+def _require_room(size: int) -> None:
+    """orjson sets addresses aside for each item of a list, and crashes if it cannot have them. This raises instead."""
+    mmap.mmap(-1, size * _SET_ASIDE, mmap.MAP_PRIVATE).close()
 
 
 def _is_same_but_for_spelling(theirs: bytes, ours: bytes, margin: int) -> bool:

@@ -6,6 +6,7 @@ import random
 import statistics
 import sys
 import sysconfig
+import uuid
 from pathlib import Path
 
 from tests.bench.harness import Connection, print_table, scratch
@@ -25,6 +26,10 @@ def text(words):
     return {"content": [{"type": "text", "text": words}]}
 
 
+def table(rows):
+    return {**text(f"{len(rows):,} rows"), "structuredContent": {"rows": rows}}
+
+
 def source_code(size, count, seed=1):
     """Stretches of this Python's own library, from seeded random places."""
     files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
@@ -41,12 +46,24 @@ def loads():
         {"id": n, "name": f"Customer {n}", "city": "Lisbon", "balance": round(chance.random() * 1e4, 2), "active": True}
         for n in range(12_500)
     ]
+    records = [
+        {
+            "id": str(uuid.UUID(int=chance.getrandbits(128))),
+            "created": f"2026-03-01T10:{n % 60:02}:00Z",
+            "user": {"email": f"user{n}@example.com", "name": f"Customer {n}"},
+            "tags": ["new", "web"],
+            "score": chance.random(),
+            "note": None if n % 9 else "Called twice.\nNo answer.",
+        }
+        for n in range(5_000)
+    ]
     return [
         ("small call", 0.33, 300, [text("The build passed.")]),
         ("10 KB of source code", 0.33, 200, list(map(text, source_code(10_000, 100)))),
         ("1 MB of source code", 0.25, 5, list(map(text, source_code(1_000_000, 5)))),
         ("1 MB image", 0.5, 5, [{"content": [image]}]),
-        ("1 MB of structured rows", 0.75, 5, [{**text("12,500 rows"), "structuredContent": {"rows": rows}}]),
+        ("1 MB of structured rows", 0.75, 5, [table(rows)]),
+        ("1 MB of nested records", 0.75, 5, [table(records)]),
     ]
 
 

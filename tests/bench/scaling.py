@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 
 from tests.bench.harness import Connection, print_table, scratch
-from tests.bench.latency import guarded, medians, server_command, source_code, text
+from tests.bench.latency import guarded, loads, medians, server_command, source_code, table, text
 from tests.guard.conversation import fake_key
 
 MEGABYTE = 1_000_000
@@ -23,10 +23,12 @@ def message_sizes():
     for n, filling in enumerate(FILLINGS.values()):
         megabyte = filling()
         results |= {f"one{n}": [text(megabyte)], f"ten{n}": [text(megabyte * 10)]}
+    records = loads()[4][3][0]["structuredContent"]["rows"]
+    results |= {f"one{len(FILLINGS)}": [table(records)], f"ten{len(FILLINGS)}": [table(records * 10)]}
     with scratch() as (folder, env):
         connection = Connection(guarded(server_command(folder, results)), folder, env)
         rows = []
-        for n, name in enumerate(FILLINGS):
+        for n, name in enumerate([*FILLINGS, "rows"]):
             times = [[connection.call(f"{size}{n}") * 1000 for size in ("one", "ten")] for _ in range(5)]
             one, ten = map(statistics.median, zip(*times, strict=True))
             rows.append([name, one, ten, ten / one, 12])

@@ -176,3 +176,20 @@ def test_the_shortcut_for_rows_rounds_no_number(numbers, shift):
 )
 def test_the_shortcut_for_rows_bears_with_another_spelling_of_a_number_and_no_more(last, is_taken):
     assert bool(parse_rows(b"[%b%b]" % (b'{"a":1},' * 3000, last))) is is_taken
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_taken"),
+    [
+        (rb'"Jos\u00e9 \u65e5 \\u0041"', True),
+        ('"José \\u003c"'.encode(), True),
+        ('"é \\u00c3\\u00a9"'.encode(), False),
+        (rb'"\ud83d\ude00"', False),
+        (rb'"a\u0022,\u0022b"', False),
+        (rb'"\u005c\u0022"', False),
+    ],
+)
+def test_rows_with_escapes_are_forwarded_in_our_own_encoding(cell, is_taken):
+    line = b"[%b]" % b",".join([b"[1,%b]" % cell] * 2000)
+    assert bool(parse_rows(line)) is is_taken
+    assert parse(line)[1] == encode(read(line))
