@@ -73,7 +73,7 @@ class SessionLog:
 
     def expect(self, wire: bytes) -> None:
         """Take the digest of a large message while it is checked. It counts only if these very bytes are recorded."""
-        self._expected = wire, background.begin(_measure, wire)
+        self._expected = wire, background.begin_at_once(_measure, wire)
 
     def message(self, fields: Object, wire: bytes, *, whole: bool) -> None:
         """Record a message. Both arguments are already redacted, and `fields` is ours to change."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 # Enough of an oversized line's two ends to find its id.
 _END = 1024
+_SEPARATORS = {char.encode(): b"\\u%04x" % ord(char) for char in "\u2028\u2029\x85"}
 
 
 class Oversized(NamedTuple):
@@ -53,8 +54,9 @@ class LineSplitter:
 
 def frame(wire: bytes) -> bytes:
     """`wire` as one line, also for readers that break lines at Unicode's separators."""
-    # All three hold one of these bytes, and one byte is quick to look for.
-    if b"\xa8" in wire or b"\xa9" in wire or b"\x85" in wire:
-        for separator in "\u2028\u2029\x85":
-            wire = wire.replace(separator.encode(), b"\\u%04x" % ord(separator))
+    # Single bytes are quick to look for.
+    if b"\xe2" in wire or b"\xc2" in wire:
+        for separator, escape in _SEPARATORS.items():
+            if separator[:1] in wire and separator[-1:] in wire:
+                wire = wire.replace(separator, escape)
     return wire + b"\n"

@@ -64,6 +64,7 @@ def loads():
         ("1 MB image", 0.5, 5, [{"content": [image]}]),
         ("1 MB of structured rows", 0.75, 5, [table(rows)]),
         ("1 MB of nested records", 0.75, 5, [table(records)]),
+        ("The same with \\u escapes", 0.75, 5, [table([record | {"tags": ["café", "web"]} for record in records])]),
     ]
 
 
