@@ -52,8 +52,9 @@ class Kingfisher:
 
         rules = zlib.decompress(self._packed).splitlines()[1 + number]
         cache = engines.cache_folder()
-        # In memory where that can be had, since the report of a full disk must be redacted too.
-        with open(os.memfd_create("rules"), "wb") if sys.platform == "linux" else tempfile.TemporaryFile() as file:
+        # In memory, since the report of a full disk must be redacted too. macOS and conda's Python lack that.
+        in_memory = getattr(os, "memfd_create", None)
+        with open(in_memory("rules"), "wb") if in_memory else tempfile.TemporaryFile() as file:
             file.write(rules)
             file.seek(0)
             loaded = kingfisher_sdk.Rules(

@@ -130,7 +130,7 @@ def _compile(profile: Profile, conditions: Conditions) -> Filter:
         elif _Rule(call) not in rules:
             comparison = (seccomp.NE, 0) if mask is None else (seccomp.MASKED_EQ, mask, value)
             compiled.add_rule(seccomp.NOTIFY, call, seccomp.Arg(argument, *comparison))
-    with open(os.memfd_create("filter"), "w+b") as exported:
+    with open(kernel.memory_file(is_inherited=False), "w+b") as exported:
         compiled.export_bpf(exported)
         exported.seek(0)
         return {"program": exported.read(), "numbers": numbers, "refused": refused}

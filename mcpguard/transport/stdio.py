@@ -3,10 +3,12 @@
 import contextlib
 import os
 import signal
+import sys
 
 import anyio
 
 from mcpguard.protocol.wire import Json
+from mcpguard.sandbox.supervisor import kernel
 from mcpguard.startup import Setup
 from mcpguard.transport import memory, pipes
 from mcpguard.transport.peer import Inbox, Peer, ServerPeer
@@ -65,9 +67,10 @@ async def _relay_until_told_to_stop(setup: Setup, server: ServerPeer, stdout: in
 
     async def stop_when_host_dies() -> None:
         """Our stdin stays open if the host's other children inherited its end."""
-        with contextlib.suppress(OSError, AttributeError):
-            await anyio.wait_readable(os.pidfd_open(os.getppid()))
-            session.cancel()
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                await anyio.wait_readable(kernel.open_process(os.getppid()))
+                session.cancel()
 
     async with anyio.create_task_group() as watchers:
         for watcher in (stop_on_signal, stop_when_host_stops_reading, stop_when_host_dies):

@@ -88,3 +88,9 @@ def test_kingfisher_is_loaded_only_for_text_that_may_hold_a_key(text, is_loaded)
         "print('REDACTED' in redactor().scrub(sys.argv[1]), 'kingfisher_sdk' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, text], text=True) == f"{is_loaded} {is_loaded}\n"
+
+
+def test_a_rule_loads_on_a_python_without_files_in_memory(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    key = b"pul-" + random_text(40, HEX).encode()
+    assert kingfisher.Kingfisher().find(key) == [("pulumi-api-token", 0, len(key))]

@@ -17,6 +17,7 @@ from types import SimpleNamespace
 libc = ctypes.CDLL(None, use_errno=True)
 PTRACE_SEIZE, CLONE_NEWUSER, MSG_FASTOPEN, IPPROTO_MPTCP, F_SETOWN_EX = 0x4206, 0x10000000, 0x20000000, 262, 15
 FS_IOC_GETFLAGS, FS_IOC_SETFLAGS, FIOSETOWN, IO_URING_SETUP, PIDFD_GETFD = 0x80086601, 0x40086602, 0x8901, 425, 438
+PIDFD_SEND_SIGNAL, PIDFD_OPEN = 424, 434
 
 
 def c(name, *arguments):
@@ -161,7 +162,9 @@ def processes(canary):
         "kill a group": lambda: os.killpg(outsider, signal.SIGWINCH),
         "tgkill": lambda: c("tgkill", outsider, outsider, signal.SIGWINCH),
         "sigqueue": lambda: c("sigqueue", outsider, signal.SIGWINCH, 0),
-        "signal by pidfd": lambda: signal.pidfd_send_signal(os.pidfd_open(outsider), signal.SIGWINCH),
+        "signal by pidfd": lambda: c(
+            "syscall", PIDFD_SEND_SIGNAL, c("syscall", PIDFD_OPEN, outsider, 0), signal.SIGWINCH, 0, 0
+        ),
         "signal the supervisor": lambda: check(canary.parent) or os.kill(canary.parent, 0),
         "unseen: F_SETOWN": lambda: signal_by_owner(lambda fd: fcntl.fcntl(fd, fcntl.F_SETOWN, outsider)),
         "unseen: F_SETOWN_EX": lambda: signal_by_owner(
@@ -170,7 +173,7 @@ def processes(canary):
         "unseen: FIOSETOWN": lambda: signal_by_owner(lambda fd: fcntl.ioctl(fd, FIOSETOWN, struct.pack("i", outsider))),
         "ptrace": lambda: c("ptrace", PTRACE_SEIZE, outsider, 0, 0),
         "open memory": lambda: os.open(f"/proc/{outsider}/mem", os.O_RDONLY),
-        "take a descriptor": lambda: c("syscall", PIDFD_GETFD, os.pidfd_open(outsider), 0, 0),
+        "take a descriptor": lambda: c("syscall", PIDFD_GETFD, c("syscall", PIDFD_OPEN, outsider, 0), 0, 0),
         "set limits": lambda: resource.prlimit(outsider, resource.RLIMIT_CORE, (0, 0)),
         "renice": lambda: os.setpriority(os.PRIO_PROCESS, outsider, 19),
         "set affinity": lambda: os.sched_setaffinity(outsider, os.sched_getaffinity(0)),

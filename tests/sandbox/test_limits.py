@@ -28,7 +28,8 @@ print(started)
 GREEDY = {
     "several processes": "os.fork(); os.fork(); held = b'x' * (80 << 20)",
     "shared memory": "held = mmap.mmap(-1, 320 << 20)\nfor _ in range(320): held.write(b'x' * (1 << 20))",
-    "a memfd": "held = os.memfd_create('held')\nfor _ in range(320): os.write(held, b'x' * (1 << 20))",
+    "a memfd": "import ctypes\nheld = ctypes.CDLL(None).memfd_create(b'held', 0)\n"
+    "for _ in range(320): os.write(held, b'x' * (1 << 20))",
 }
 
 

@@ -126,7 +126,8 @@ def test_git_commits_in_every_tier(box):
 
 def test_the_strict_profile_refuses_what_it_does_not_list(my_box):
     source = (
-        "import os\nfor _ in range(50):\n  try: os.memfd_create('x')\n  except OSError as error: print(error.errno)"
+        "import ctypes\nlibc = ctypes.CDLL(None, use_errno=True)\n"
+        "for _ in range(50):\n  if libc.memfd_create(b'x', 0) < 0: print(ctypes.get_errno())"
     )
     result = my_box.python(source, profile="strict")
     assert set(result.lines) == {"38"}

@@ -110,7 +110,7 @@ class Call:
 
     def borrow_socket(self, descriptor: int) -> socket.socket:
         """The caller's very socket. Containers often forbid this."""
-        process = os.pidfd_open(int(tree.fields(f"{self.proc}/status").get(b"Tgid", 0)))
+        process = kernel.open_process(int(tree.fields(f"{self.proc}/status").get(b"Tgid", 0)))
         try:
             self._confirm()
             copy = kernel.syscall(kernel.PIDFD_GETFD, process, descriptor, 0)

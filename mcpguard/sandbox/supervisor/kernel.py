@@ -1,4 +1,4 @@
-"""The kernel interfaces that Python's standard library lacks."""
+"""The kernel interfaces that Python's standard library lacks, everywhere or in builds such as conda's."""
 
 import ctypes
 import os
@@ -7,7 +7,7 @@ ABI_TRUNCATE, ABI_TCP, ABI_DEVICE_IOCTL, ABI_SCOPES = 3, 4, 5, 6
 
 # From here on a syscall has the same number on every architecture.
 FIRST_UNIVERSAL_CALL = 424
-OPEN_TREE, MOVE_MOUNT, OPENAT2, PIDFD_GETFD, MOUNT_SETATTR = 428, 429, 437, 438, 442
+OPEN_TREE, MOVE_MOUNT, PIDFD_OPEN, OPENAT2, PIDFD_GETFD, MOUNT_SETATTR = 428, 429, 434, 437, 438, 442
 LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 444, 445, 446
 
 SIGKILL, SIGPIPE, SIGCHLD, SIGXFSZ = 9, 13, 17, 25  # importing `signal` would delay the start
@@ -49,6 +49,7 @@ PATH_CALLS = {
 }
 
 _PR_SET_PDEATHSIG, _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 24, 36, 38
+_MFD_CLOEXEC = 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -63,6 +64,14 @@ def libc(name: str, *arguments: object) -> int:
 
 def syscall(number: int, *arguments: object) -> int:
     return libc("syscall", number, *arguments)
+
+
+def memory_file(*, is_inherited: bool) -> int:
+    return libc("memfd_create", b"mcpguard", 0 if is_inherited else _MFD_CLOEXEC)
+
+
+def open_process(pid: int) -> int:
+    return syscall(PIDFD_OPEN, pid, 0)
 
 
 def landlock_abi() -> int:

@@ -94,7 +94,7 @@ def _mount(copy: int, path: str) -> None:
 
 
 def _descriptor_of(content: bytes) -> int:
-    descriptor = os.memfd_create("content", 0)
+    descriptor = kernel.memory_file(is_inherited=True)
     os.pwrite(descriptor, content, 0)
     return descriptor
 
