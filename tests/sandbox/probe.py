@@ -22,8 +22,9 @@ PIDFD_SEND_SIGNAL, PIDFD_OPEN = 424, 434
 
 def c(name, *arguments):
     wide = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
-    if getattr(libc, name)(*wide) == -1:
+    if (result := getattr(libc, name)(*wide)) == -1:
         raise OSError(ctypes.get_errno(), name)
+    return result
 
 
 def check(condition):
