@@ -1,7 +1,7 @@
 """What a server asks of the host (sampling, elicitation, roots) and the host's answers, in both eras."""
 
 from decimal import Decimal
-from pathlib import PurePosixPath
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from mcpguard.content.scanner import Scanner
@@ -96,8 +96,8 @@ class ServerRequests:
         resolved = self._world.resolve(unquote(uri.path)) if uri.scheme == "file" else None
         if resolved is None:
             return []
-        folder = PurePosixPath(resolved)
-        grants = [PurePosixPath(self._world.resolve(grant) or grant) for grant in self._world.grants]
+        folder = Path(resolved)
+        grants = [Path(self._world.resolve(grant) or grant) for grant in self._world.grants]
         if any(folder.is_relative_to(grant) for grant in grants):
             return [root]
         return [{"uri": grant.as_uri(), "name": grant.name} for grant in grants if grant.is_relative_to(folder)]
