@@ -15,7 +15,7 @@ from mcpguard.content.findings import Hit, Json, Path
 from mcpguard.content.search import unicode, utf8
 
 _STRIDE = 32  # items of a long list that are passed over at a time
-_encode = msgspec.json.Encoder(decimal_format="number").encode  # orjson reserves 250 bytes for each item
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 _Skip = Callable[[Json], bool] | None
 
 

@@ -5,18 +5,16 @@ strict parser, which alone refuses.
 """
 
 import contextlib
-import mmap
 import re
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import msgspec
-import orjson
 
 SAMPLE = 16_384
 _MANY_VALUES = 200
-_SPARE_LEVELS = 55  # orjson nests this much deeper than the strict parser
-_SET_ASIDE = 256  # bytes for each byte of a line, at most
+_LEVELS = 10  # each one doubles the time to build the decoder
 _BLOCK = 4096
 _NUMBER = re.compile(rb"-?\d++(?:\.\d++)?(?:[eE][+-]?\d{1,3}+)?")
 _IN_NUMBERS = b"+-.0123456789eE"
@@ -26,16 +24,22 @@ _LONGEST_NUMBER = 40
 def parse_rows(line: bytes) -> tuple[Any, bytes] | None:
     sample = line[:SAMPLE]
     if _values_in(sample) > _MANY_VALUES:
-        with contextlib.suppress(ValueError, RecursionError, OSError, orjson.JSONEncodeError):
+        with contextlib.suppress(ValueError, RecursionError):
             compact = msgspec.json.format(line, indent=-1) if b'": ' in sample[:100] else line
             wire = _without_u_escapes(compact) if b"\\u" in sample else compact
-            value = nested = msgspec.json.decode(compact)
-            for _ in range(_SPARE_LEVELS):
-                nested = [nested]
-            _require_room(len(wire))
-            if _is_same_but_for_spelling(wire, orjson.dumps(nested), _SPARE_LEVELS):
+            value = _shallow_decoder().decode(compact)
+            if _is_same_but_for_spelling(wire, msgspec.json.encode(value)):
                 return value, wire
     return None
+
+
+@cache
+def _shallow_decoder() -> msgspec.json.Decoder[Any]:
+    """msgspec has no limit on nesting but that of a type."""
+    scalar = nested = bool | int | float | str | None
+    for _ in range(_LEVELS):
+        nested = scalar | list[nested] | dict[str, nested]  # type: ignore[valid-type]
+    return msgspec.json.Decoder(nested)
 
 
 def _values_in(sample: bytes) -> int:
@@ -48,16 +52,11 @@ def _without_u_escapes(line: bytes) -> bytes:
     return line.decode("raw_unicode_escape").encode("utf-8" if line.isascii() else "latin-1")
 
 
-def _require_room(size: int) -> None:
-    """orjson sets addresses aside for each item of a list, and crashes if it cannot have them. This raises instead."""
-    mmap.mmap(-1, size * _SET_ASIDE, mmap.MAP_PRIVATE).close()
-
-
-def _is_same_but_for_spelling(theirs: bytes, ours: bytes, margin: int) -> bool:
+def _is_same_but_for_spelling(theirs: bytes, ours: bytes) -> bool:
     """Encoders differ on the odd number: 1e-05 or 0.00001. Where that is frequent, the strict parser is quicker."""
-    here, there, end, settled = 0, margin, len(ours) - margin, 0
+    here = there = settled = 0
     for _ in range(2 * len(theirs) // _BLOCK + 1):
-        block, other = theirs[here : here + _BLOCK], ours[there : min(there + _BLOCK, end)]
+        block, other = theirs[here : here + _BLOCK], ours[there : there + _BLOCK]
         if block == other:
             if len(block) < _BLOCK:
                 return True
