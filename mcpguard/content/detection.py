@@ -1,7 +1,7 @@
 """Runs every detector over one text, and again over whatever is encoded in it."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from functools import cached_property, partial
 from itertools import islice
@@ -27,6 +27,9 @@ _ANCHORS = (
 _MARKER, _ESCAPES, _BASE64 = range(len(_PROBES), len(_PROBES) + 3)  # their places in `_ANCHORS`
 _LAYERS = 3  # of encoding, one inside another
 MOST_FINDINGS = 1_000_000  # 10 MB of nothing but keys has a third as many
+
+Anchored = Callable[[], Mapping[int, Places]]
+"""Waits for the anchors of a text."""
 
 
 class TooManyFindings(GuardError):
@@ -76,23 +79,34 @@ class Detector:
     def _engines(self) -> _Engines:
         return load().result()
 
-    def detect(self, text: bytes, checks: Checks, is_definition: bool = False) -> list[Hit]:
+    def begin(self, text: bytes) -> Anchored:
+        return background.begin_at_once(self._engines.anchors.find, text)
+
+    def detect(
+        self, text: bytes, checks: Checks, is_definition: bool = False, anchored: Anchored | None = None
+    ) -> list[Hit]:
         """Reads around images and other binary files, in which only a given secret would count."""
-        if len(text) < encodings.SMALLEST_FILE:
-            return self._detect(text, checks, is_definition)
+        is_long = len(text) >= encodings.SMALLEST_FILE
+        if not (files := is_long and list(encodings.binary_files(text, self._engines.not_base64.find))):
+            return self._detect(text, checks, is_definition, anchored)
         hits: list[Hit] = []
         position = 0
-        for start, end in [*encodings.binary_files(text, self._engines.not_base64.find), (len(text), len(text))]:
+        for start, end in [*files, (len(text), len(text))]:
             _collect(hits, _moved(self._detect(text[position:start], checks, is_definition), position))
             _collect(hits, _moved(self._given.find(text[start:end]), start) if self._given else ())
             position = end
         return hits
 
-    def _detect(self, text: bytes, checks: Checks, is_definition: bool, layers: int = _LAYERS) -> list[Hit]:
+    def _detect(
+        self, text: bytes, checks: Checks, is_definition: bool, anchored: Anchored | None = None, layers: int = _LAYERS
+    ) -> list[Hit]:
         kingfisher, anchors, cued, _ = self._engines
-        cue_places = background.begin(cued.find, text) if checks.injection and not is_definition else None
+        # This thread takes the longest pass that is left, and the other thread the rest.
+        cue_places: Callable[[], Places] | None = None
+        if checks.injection and not is_definition:
+            cue_places = partial(cued.find, text) if anchored else background.begin(cued.find, text)
         kingfisher_keys = background.begin(kingfisher.find, text)
-        found = anchors.find(text)
+        found = anchored() if anchored else anchors.find(text)
 
         hits = self._near_anchors(text, found, checks) if found else []
         decoded: list[Hit] = []

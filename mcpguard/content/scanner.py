@@ -1,5 +1,7 @@
 """The one way in: scan a message, redact what was found, scrub what will be stored."""
 
+import contextlib
+import warnings
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -7,8 +9,9 @@ from itertools import accumulate, pairwise
 from types import MappingProxyType
 from typing import NamedTuple
 
+from mcpguard.background import WORTH_A_THREAD
 from mcpguard.content import detection, document, redaction
-from mcpguard.content.detection import Checks, Detector, TooManyFindings
+from mcpguard.content.detection import Anchored, Checks, Detector, TooManyFindings
 from mcpguard.content.document import Place
 from mcpguard.content.findings import Category, Finding, Hit, Json
 from mcpguard.content.forms import asks_for_secret, is_secret_name
@@ -43,6 +46,12 @@ class Profile(NamedTuple):
     patterns: Patterns | None
 
 
+class _HeadStart(NamedTuple):
+    wire: bytes
+    text: bytes
+    anchored: Anchored
+
+
 class Scanner:
     """Safe to share between threads. `given` are the variables and headers that the server was handed."""
 
@@ -53,6 +62,7 @@ class Scanner:
         self._markers = Markers(key)
         self._given = GivenSecrets()
         self._detector = Detector(self._markers, self._given)
+        self._head_start: _HeadStart | None = None
         self.add_given(given)
 
     def add_given(self, given: Mapping[str, str]) -> None:
@@ -63,14 +73,22 @@ class Scanner:
         """What a scan looks for besides secrets and markers."""
         return Profile(Checks(hidden_text, injection, pii), Patterns(patterns) if patterns else None)
 
+    def read_ahead(self, wire: bytes) -> None:
+        """Begin the longest pass while the caller parses. It counts only if these very bytes are scanned next."""
+        if len(wire) > WORTH_A_THREAD:
+            with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):  # its escapes are unchecked
+                text = document.from_wire(wire)
+                self._head_start = _HeadStart(wire, text, self._detector.begin(text))
+
     def scan(self, value: Json, wire: bytes, profile: Profile, *, definition: bool = False) -> list[Finding]:
         """Every finding in the strings and keys of `value`, whose canonical JSON is `wire`.
 
         Definitions are held to more rules. Tools and the results that list them are known by their shape; say
         `definition` for anything else, such as one prompt.
         """
-        text = document.from_wire(wire)
-        hits = self._detector.detect(text, profile.checks, definition or _defines(value))
+        ahead, self._head_start = self._head_start, None
+        _, text, anchored = ahead if ahead and ahead.wire is wire else (wire, document.from_wire(wire), None)
+        hits = self._detector.detect(text, profile.checks, definition or _defines(value), anchored)
         if profile.patterns:
             hits += profile.patterns.find(value, text)
         return self._findings(hits, value, text) if hits else []

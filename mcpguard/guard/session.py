@@ -33,6 +33,7 @@ class Session:
     def __init__(self, server: str, policy: Policy, scanner: Scanner, world: World, outlet: Outlet) -> None:
         self._world = world
         self._outlet = outlet
+        self._read_ahead = scanner.read_ahead
         self._calls = Calls(world, outlet)
         self._checks = Checks(server, policy, scanner, world, outlet)
         self._journal = Journal(self._checks, scanner, world, outlet)
@@ -48,7 +49,7 @@ class Session:
 
     def receive(self, direction: Direction, line: bytes) -> None:
         try:
-            value, wire = parse(line)
+            value, wire = parse(line, self._read_ahead)
         except Malformed as fault:
             self._replies.reject_line(direction, line, fault)
             return

@@ -6,6 +6,7 @@ strict parser, which alone refuses.
 
 import contextlib
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -21,12 +22,14 @@ _IN_NUMBERS = b"+-.0123456789eE"
 _LONGEST_NUMBER = 40
 
 
-def parse_rows(line: bytes) -> tuple[Any, bytes] | None:
+def parse_rows(line: bytes, on_guess: Callable[[bytes], None] | None = None) -> tuple[Any, bytes] | None:
     sample = line[:SAMPLE]
     if _values_in(sample) > _MANY_VALUES:
         with contextlib.suppress(ValueError, RecursionError):
             compact = msgspec.json.format(line, indent=-1) if b'": ' in sample[:100] else line
             wire = _without_u_escapes(compact) if b"\\u" in sample else compact
+            if on_guess:
+                on_guess(wire)
             value = _shallow_decoder().decode(compact)
             if _is_same_but_for_spelling(wire, msgspec.json.encode(value)):
                 return value, wire

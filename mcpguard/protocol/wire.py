@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -22,9 +23,12 @@ class Malformed(Exception):
     """A line that peers could read in different ways, or not at all."""
 
 
-def parse(line: bytes) -> tuple[Json, bytes]:
-    """The value and its canonical bytes. Refuses duplicate keys, NaN, bad UTF-8 and nesting past 200."""
-    if len(line) > SAMPLE and (table := parse_rows(line)):
+def parse(line: bytes, on_guess: Callable[[bytes], None] | None = None) -> tuple[Json, bytes]:
+    """The value and its canonical bytes. Refuses duplicate keys, NaN, bad UTF-8 and nesting past 200.
+
+    Before the slow parse of a table, `on_guess` is told what those bytes will most likely be.
+    """
+    if len(line) > SAMPLE and (table := parse_rows(line, on_guess)):
         value, wire = table
     else:
         try:

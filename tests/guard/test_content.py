@@ -210,3 +210,13 @@ def test_the_digest_of_a_large_result_is_that_of_its_redacted_form(converse, las
     record = conversation.log()[-1]
     assert KEY.encode() not in kept
     assert (record["size"], record["digest"]) == (len(kept), hashlib.sha256(kept).hexdigest())
+
+
+@pytest.mark.parametrize("last", [KEY, "".join(f"\\u{ord(char):04x}" for char in KEY), f"\\/ {KEY}"])
+def test_a_large_table_loses_its_secret_whether_or_not_the_guess_at_its_bytes_held(converse, last):
+    conversation = converse()
+    conversation.call("read")
+    rows = b'{"name":"a\\nb"},' * 20_000
+    _, (answer,) = conversation.from_server(b'{"id":1,"result":{"content":[],"rows":[%b"%b"]}}' % (rows, last.encode()))
+    assert answer["result"]["rows"][-2] == {"name": "a\nb"}
+    assert answer["result"]["rows"][-1].removeprefix("/ ").startswith("[REDACTED:")
