@@ -76,8 +76,8 @@ def _strings(value: Json, passes_over: _Skip) -> Iterator[tuple[Path, bool, str]
     steps: list[str | int] = []
     levels = [_members(value, passes_over)]
     while levels:
-        for step, item, inner_passes_over in levels[-1]:
-            if type(step) is not int:
+        for step, is_key, item, inner_passes_over in levels[-1]:
+            if is_key:
                 yield (*steps, step), True, str(step)
             if isinstance(item, str):
                 yield (*steps, step), False, item
@@ -90,18 +90,18 @@ def _strings(value: Json, passes_over: _Skip) -> Iterator[tuple[Path, bool, str]
             del steps[-1:]
 
 
-def _members(value: Json, passes_over: _Skip) -> Iterator[tuple[str | int, Json, _Skip]]:
+def _members(value: Json, passes_over: _Skip) -> Iterator[tuple[str | int, bool, Json, _Skip]]:
     if isinstance(value, dict):
         for key, item in value.items():
-            yield key, item, passes_over
+            yield key, True, item, passes_over
     elif isinstance(value, list) and passes_over and len(value) > _STRIDE:
         for first in range(0, len(value), _STRIDE):
             if not passes_over(rows := value[first : first + _STRIDE]):
                 for index, row in enumerate(rows, first):
-                    yield index, row, None  # or each level would be measured anew
+                    yield index, False, row, None  # or each level would be measured anew
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
-            yield index, item, passes_over
+            yield index, False, item, passes_over
 
 
 def _end_of(rows: Json, text: bytes, position: int) -> int:

@@ -25,6 +25,7 @@ class _Layout(NamedTuple):
 
 
 _RULE = rb"[-+|:= ]{5,}+\r?\n"
+_IS_RULE = re.compile(rb"\r?[-+|:= ]{5,}+")
 _LINES = _Layout(  # CSV, Markdown, and what database shells print
     re.compile(rb"\n\r?([\w .,;\t|\"-]++)"),
     b"|\t,;",
@@ -94,8 +95,10 @@ def _opens_a_table(names: list[bytes], separator: int, backwards: bytes) -> bool
     is_indented = names[0][:1].isspace() or (separator == ord("\t") and not names[0])
     if separator != ord("|") and (is_indented or any(name[:1] in b" \t" for name in names[1:])):
         return False
-    above = next((line for line in backwards.split(b"\n", 3)[1:3] if line.strip(b"-+|:= \r")), b"")
-    return not backwards.startswith(b"\n") or above.partition(b'":"')[0].count(separator) != len(names) - 1
+    lines_above = backwards.split(b"\n", 3)[1:3] if backwards.startswith(b"\n") else []
+    above = next((line for line in lines_above if not _IS_RULE.fullmatch(line)), b"").partition(b'":"')[0]
+    is_prose = separator in b",;" and b" %c" % separator in above  # it is backwards
+    return is_prose or above.count(separator) != len(names) - 1
 
 
 def _row(cell: re.Pattern[bytes], separator: int, text: bytes, position: int, width: int) -> tuple[list[Span], int]:

@@ -73,7 +73,7 @@ class ServerRequests:
     def _limit_sampling(self, params: Object) -> Object:
         cap = self._policy.sampling.max_tokens
         wanted: Json = _SAMPLING.check(params).get("maxTokens")
-        if not (type(wanted) in (int, Decimal) and 0 < wanted <= cap):
+        if not (type(wanted) in (int, Decimal, float) and 0 < wanted <= cap):
             params = {**params, "maxTokens": cap}
         return params if params.get("includeContext") in (None, "none") else without(params, "includeContext")
 

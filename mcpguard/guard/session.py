@@ -24,7 +24,7 @@ from mcpguard.protocol import batches, revisions
 from mcpguard.protocol.batches import Batch, Encoded
 from mcpguard.protocol.messages import NOTIFICATION, REQUEST, Code, Remains, classify, member, without
 from mcpguard.protocol.methods import CANCELLED, SUBSCRIPTION, TARGETS
-from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
+from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse, parse_output
 
 _ROUND_KEYS = ("requestState", "inputResponses")
 
@@ -49,7 +49,7 @@ class Session:
 
     def receive(self, direction: Direction, line: bytes) -> None:
         try:
-            value, wire = parse(line, self._read_ahead)
+            value, wire = parse_output(line, self._read_ahead) if direction is TO_HOST else parse(line)
         except Malformed as fault:
             self._replies.reject_line(direction, line, fault)
             return

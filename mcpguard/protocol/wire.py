@@ -23,19 +23,25 @@ class Malformed(Exception):
     """A line that peers could read in different ways, or not at all."""
 
 
-def parse(line: bytes, on_guess: Callable[[bytes], None] | None = None) -> tuple[Json, bytes]:
-    """The value and its canonical bytes. Refuses duplicate keys, NaN, bad UTF-8 and nesting past 200.
+def parse(line: bytes) -> tuple[Json, bytes]:
+    """The value and its canonical bytes. Refuses duplicate keys, NaN, bad UTF-8 and nesting past 200."""
+    try:
+        value = _decode(line)
+    except ValueError as error:
+        value = _decode_lone_surrogates(line, error)
+    return _without_nul_keys(value, encode(value))
 
-    Before the slow parse of a table, `on_guess` is told what those bytes will most likely be.
+
+def parse_output(line: bytes, on_guess: Callable[[bytes], None] | None = None) -> tuple[Json, bytes]:
+    """As `parse`, but quicker on a table, whose fractions then are floats: not for what rules compare numbers in.
+
+    Before the slow part, `on_guess` is told what the canonical bytes will most likely be.
     """
-    if len(line) > SAMPLE and (table := parse_rows(line, on_guess)):
-        value, wire = table
-    else:
-        try:
-            value = _decode(line)
-        except ValueError as error:
-            value = _decode_lone_surrogates(line, error)
-        wire = encode(value)
+    table = parse_rows(line, on_guess) if len(line) > SAMPLE else None
+    return _without_nul_keys(*table) if table else parse(line)
+
+
+def _without_nul_keys(value: Json, wire: bytes) -> tuple[Json, bytes]:
     # Apart, these are much quicker to look for than the whole escape.
     if b"\\" in wire and b"u0000" in wire:
         _refuse_nul_keys(value)

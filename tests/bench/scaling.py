@@ -7,6 +7,7 @@ from pathlib import Path
 from tests.bench.harness import Connection, print_table, scratch
 from tests.bench.latency import guarded, loads, medians, server_command, source_code, table, text
 from tests.guard.conversation import fake_key
+from tests.stress.support import capped
 
 MEGABYTE = 1_000_000
 FILLINGS = {
@@ -60,7 +61,7 @@ def private_memory(pid, kind="Private_"):
 
 def long_session():
     with scratch() as (folder, env):
-        connection = Connection(guarded(server_command(folder, {"read": [text("ok")]})), folder, env)
+        connection = Connection([*capped(), *guarded(server_command(folder, {"read": [text("ok")]}))], folder, env)
         rows, done = [], 0
         for calls in (1, 10_000, 1_000_000):
             for _ in range(calls - done):

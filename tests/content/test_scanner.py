@@ -342,3 +342,8 @@ def test_findings_far_down_count_for_more(guarded, monkeypatch):
     with pytest.raises(GuardError, match="too deep"):
         guarded.scan([[[[[[TOKEN] * 10]]]]])
     assert guarded.scanner.scrub([[[[[[TOKEN] * 10]]]]]).startswith("[REDACTED:too-many-secrets:")
+
+
+def test_keys_that_are_numbers_move_no_finding(guarded):
+    scrubbed = guarded.scanner.scrub({1: "x" * 200, 2: "y", "z": TOKEN})
+    assert scrubbed == {1: "x" * 200, 2: "y", "z": guarded.scanner.scrub(TOKEN)}

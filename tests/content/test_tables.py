@@ -13,6 +13,8 @@ from tests.content.samples import random_text
 TABLES = [
     "user,password,note\nann,§,first\nbob,§,second",
     "\ufeffUser name,Password\r\nann,§\r\nbob,§\r\n",
+    "Here are the users, as asked:\nuser,password\nann,§\nbob,§",
+    "name,city\r\nann,Rome\r\n\r\nuser,password\r\nann,§\r\nbob,§",
     "api_key;owner\n§;ann\n§;bob\n",
     'name,url,password,note\n"a, b",https://a.test,§,"two\nlines, ""quoted"""\nc,,"§",',
     '"id","access token"\n"1","§"\n"2","§"',

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from mcpguard.guard.passage import TO_SERVER
+from mcpguard.guard.passage import TO_HOST, TO_SERVER
 from mcpguard.protocol.framing import frame
 from tests.support import ROOT, program
 
@@ -53,8 +53,7 @@ def tricky_lines(count):
         return members(depth - 1) if depth and chance.random() < 0.3 else chance.choice(VALUES)
 
     for id in range(count):
-        table = [f'"rows":[{ROWS}]'] if id % 10 == 0 else []  # these take a shortcut
-        params = members(2, f'"name":{chance.choice(VALUES[:6])}', f'"arguments":{members(2, *table)}')
+        params = members(2, f'"name":{chance.choice(VALUES[:6])}', f'"arguments":{members(2)}')
         yield members(1, f'"id":{id}', '"method":"tools/call"', f'"params":{params}').encode()
 
 
@@ -62,6 +61,8 @@ def as_doubles(value, surrogate=None):
     """What is left of a value in a language whose numbers are doubles. Go also has no half emoji."""
     if isinstance(value, dict):
         return {key: as_doubles(item, surrogate) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_doubles(item, surrogate) for item in value]
     if type(value) in (int, Decimal):
         return float(value)
     return value.replace("\ud83d", surrogate) if surrogate and isinstance(value, str) else value
@@ -76,6 +77,19 @@ def forwarded(converse):
     for line in tricky_lines(5000):
         talk.from_host(line)
     assert 500 < len(sent) < 2500
+    return b"".join(line for line, _ in sent), [message for _, message in sent]
+
+
+@pytest.fixture
+def forwarded_tables(converse):
+    """The same for the host: a server's large tables take a shortcut."""
+    talk, chance, sent = converse(), random.Random(1), []
+    talk.live.outlet._senders[TO_HOST] = lambda wire, message: sent.append((frame(wire), message))
+    for _ in range(300):
+        talk.call("read")
+        last = ",".join(f'"{chance.choice(KEYS)}":{chance.choice(VALUES)}' for _ in range(2))
+        talk.from_server(f'{{"id":{talk.last_id},"result":{{"rows":[{ROWS},{{{last}}}]}}}}'.encode())
+    assert 100 < sum("rows" in message.get("result", {}) for _, message in sent) < 290
     return b"".join(line for line, _ in sent), [message for _, message in sent]
 
 
@@ -107,3 +121,12 @@ def test_go_also_through_a_struct_that_ignores_case(forwarded, tmp_path):
     ]
     unguarded = b'{"method":"tools/call","params":{"name":"read","NAME":"delete"}}'
     assert read_by([tmp_path / "reader"], unguarded)[0]["call"]["params"]["name"] == "delete"
+
+
+def test_tables_in_all_three(forwarded_tables, tmp_path):
+    data, checked = forwarded_tables
+    assert [json.loads(line, parse_float=Decimal) for line in data.decode().splitlines()] == checked
+    assert read_by([program("node"), READERS / "reader.mjs"], data) == list(map(as_doubles, checked))
+    subprocess.run([program("go"), "build", "-o", tmp_path / "reader", READERS / "reader.go"], check=True)
+    in_go = [read["value"] for read in read_by([tmp_path / "reader"], data)]
+    assert in_go == [as_doubles(message, "\ufffd") for message in checked]

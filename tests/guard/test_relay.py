@@ -322,3 +322,13 @@ def test_a_flood_of_odd_requests_is_not_echoed_and_silences_no_other_notice(conv
         talk.from_server({"id": id, "method": f"odd/{id}"})
     talk.live.outlet.tell_user("stopped the server.")
     assert (len(stderr) < 300, stderr[-1]) == (True, "mcpguard: stopped the server.")
+
+
+@pytest.mark.parametrize("rows", [1, 3000])
+@pytest.mark.parametrize(
+    ("matcher", "is_allowed"), [("{equals: 0.1}", True), ("{max: 0.1}", True), ("{min: 0.10000000000000000001}", False)]
+)
+def test_a_number_is_judged_exactly_also_beside_a_large_table(converse, rows, matcher, is_allowed):
+    talk = converse(f"allow: [{{tool: pay, arguments: {{amount: {matcher}}}}}]")
+    to_server, _ = talk.call("pay", {"rows": [{"a": "b"}] * rows, "amount": 0.1})
+    assert bool(to_server) is is_allowed

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mcpguard.protocol.framing import LineSplitter, Oversized, frame
 from mcpguard.protocol.messages import Remains, classify
 from mcpguard.protocol.rows import parse_rows
-from mcpguard.protocol.wire import Malformed, encode, parse
+from mcpguard.protocol.wire import Malformed, encode, parse, parse_output
 from tests.protocol.values import SPELLINGS, cut, read, same, values, write
 
 
@@ -128,11 +128,11 @@ def test_any_bytes_parse_or_are_refused(noise, start):
 @pytest.mark.parametrize("row", [b'{"a":1,"b":0.5}', b'{"a": 1,\r"b": "x y"}'])
 def test_a_table_of_rows_is_read_as_strictly_as_a_small_message(last, row):
     rows = b"[%b,%%b]" % b",".join([row] * 2000)
-    assert b"\r" not in parse(rows % last.encode())[1]
-    assert same(read(parse(rows % last.encode())[1]), read(rows % last.encode()))
+    assert b"\r" not in parse_output(rows % last.encode())[1]
+    assert same(read(parse_output(rows % last.encode())[1]), read(rows % last.encode()))
     for fault in (b'{"a":1,"a":1}', b'{"a\\u0000":1}', b"NaN", b'"\xff"', b"1 2", b"[" * 100_000):
         with pytest.raises(Malformed):
-            parse(rows % fault)
+            parse_output(rows % fault)
 
 
 @pytest.mark.parametrize("rows", [0, 3000])
@@ -140,17 +140,17 @@ def test_the_limit_on_nesting_is_the_same_in_a_table(rows):
     def nested(levels):
         return b"[" + b'{"a":1},' * rows + b"[" * (levels - 1) + b"1" + b"]" * levels
 
-    assert parse(nested(200))[1] == nested(200)
+    assert parse_output(nested(200))[1] == nested(200)
     with pytest.raises(Malformed, match="nested"):
-        parse(nested(201))
+        parse_output(nested(201))
 
 
 @given(values(), SPELLINGS)
 def test_a_value_in_a_table_is_forwarded_as_it_is_alone(value, spelling):
     line = write(value, **spelling).encode()
-    _, wire = parse(b"[" + b'{"a": 1}, ' * 2000 + line + b"]")
+    _, wire = parse_output(b"[" + b'{"a": 1}, ' * 2000 + line + b"]")
     assert same(read(wire)[-1], value)
-    assert same(read(encode(parse(wire)[0]))[-1], value)
+    assert same(read(encode(parse_output(wire)[0]))[-1], value)
 
 
 NUMBERS = st.from_regex(r"-?(0|[1-9][0-9]{0,20})(\.[0-9]{1,20})?([eE][+-]?[0-9]{1,4})?", fullmatch=True)
@@ -192,4 +192,4 @@ def test_the_shortcut_for_rows_bears_with_another_spelling_of_a_number_and_no_mo
 def test_rows_with_escapes_are_forwarded_in_our_own_encoding(cell, is_taken):
     line = b"[%b]" % b",".join([b"[1,%b]" % cell] * 2000)
     assert bool(parse_rows(line)) is is_taken
-    assert parse(line)[1] == encode(read(line))
+    assert parse_output(line)[1] == encode(read(line))
