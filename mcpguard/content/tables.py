@@ -95,6 +95,8 @@ def _opens_a_table(names: list[bytes], separator: int, backwards: bytes) -> bool
     is_indented = names[0][:1].isspace() or (separator == ord("\t") and not names[0])
     if separator != ord("|") and (is_indented or any(name[:1] in b" \t" for name in names[1:])):
         return False
+    if not all(names[1:-1]):  # `a || password`
+        return False
     lines_above = backwards.split(b"\n", 3)[1:3] if backwards.startswith(b"\n") else []
     above = next((line for line in lines_above if not _IS_RULE.fullmatch(line)), b"").partition(b'":"')[0]
     is_prose = separator in b",;" and b" %c" % separator in above  # it is backwards

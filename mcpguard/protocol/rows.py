@@ -16,7 +16,7 @@ import msgspec
 SAMPLE = 16_384
 _MANY_VALUES = 200
 _LEVELS = 10  # each one doubles the time to build the decoder
-_BLOCK = 4096
+_BLOCK, _FEW = 4096, 8
 _NUMBER = re.compile(rb"-?\d++(?:\.\d++)?(?:[eE][+-]?\d{1,3}+)?")
 _IN_NUMBERS = b"+-.0123456789eE"
 _LONGEST_NUMBER = 40
@@ -57,8 +57,8 @@ def _without_u_escapes(line: bytes) -> bytes:
 
 def _is_same_but_for_spelling(theirs: bytes, ours: bytes) -> bool:
     """Encoders differ on the odd number: 1e-05 or 0.00001. Where that is frequent, the strict parser is quicker."""
-    here = there = settled = 0
-    for _ in range(2 * len(theirs) // _BLOCK + 1):
+    here = there = settled = respelled = 0
+    while respelled <= _FEW + here // (4 * _BLOCK):
         block, other = theirs[here : here + _BLOCK], ours[there : there + _BLOCK]
         if block == other:
             if len(block) < _BLOCK:
@@ -72,6 +72,7 @@ def _is_same_but_for_spelling(theirs: bytes, ours: bytes) -> bool:
         if not (start > earliest and left and right and Decimal(left[0].decode()) == Decimal(right[0].decode())):
             return False
         here, there, settled = left.end(), right.end(), left.end()
+        respelled += 1
     return False
 
 

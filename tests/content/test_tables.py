@@ -42,6 +42,7 @@ ORDINARY = [
     "id,next_page_token\n1,§",
     '{"columns":["id","password"],"rows":[[1,12345678]]}',
     "f({\n  password: a.password,\n  auth: b._auth || base64url,\n})",
+    "f({\n  password: a._password || a.password,\n  auth: a._auth || base64url.x2,\n})",
     "Text:\n\tthe value of the token\n\t<tt>sha256sum_x86_64</tt>",
 ]
 
