@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from mcpguard.terminal import printable
 
 if TYPE_CHECKING:
-    from mcpguard.content.scanner import Scanner
+    from mcpguard.detect.scanner import Scanner
 
 
 def tell_user(text: str) -> None:
@@ -22,7 +22,7 @@ def as_notice(text: str) -> str:
 
 @cache
 def redactor() -> "Scanner":
-    from mcpguard.content.scanner import Scanner
+    from mcpguard.detect.scanner import Scanner
 
     # A throwaway key: the error to report may be that the state folder cannot be used.
     return Scanner(os.urandom(32), os.environ)

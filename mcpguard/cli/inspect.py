@@ -2,18 +2,18 @@
 
 import click
 
+from mcpguard.app.startup import Invocation, prepare
 from mcpguard.cli.options import guard_options, json_option, remote_options
 from mcpguard.cli.output import print_json, print_table
-from mcpguard.content.findings import Category
-from mcpguard.content.keys import installation_key
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.findings import Category
+from mcpguard.detect.keys import installation_key
+from mcpguard.detect.scanner import Scanner
 from mcpguard.guard import dry_run
 from mcpguard.guard.world import Listed
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.model import Effect
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Object
-from mcpguard.startup import Invocation, prepare
 from mcpguard.transport.client import Client, converse
 
 _METHODS = {

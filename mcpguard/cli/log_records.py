@@ -171,8 +171,8 @@ class _Leak:
 
     def __init__(self, sessions: list[Session]) -> None:
         from mcpguard.audit.verify import trusted_keys
-        from mcpguard.content.keys import installation_key
-        from mcpguard.content.scanner import Scanner
+        from mcpguard.detect.keys import installation_key
+        from mcpguard.detect.scanner import Scanner
 
         given = (
             getpass.getpass("Secret: ")

@@ -10,9 +10,9 @@ from typing import Any
 
 import click
 
+from mcpguard.app.startup import Invocation
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants, HostGrant
-from mcpguard.startup import Invocation
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 

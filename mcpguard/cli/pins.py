@@ -9,9 +9,9 @@ import click
 from mcpguard.cli.options import json_option
 from mcpguard.cli.output import print_json, print_table
 from mcpguard.errors import GuardError
+from mcpguard.launch import packages
 from mcpguard.notices import tell_user
 from mcpguard.protocol.wire import Json
-from mcpguard.sandbox import packages
 from mcpguard.state import pin_review
 from mcpguard.state.store import Store
 from mcpguard.terminal import printable

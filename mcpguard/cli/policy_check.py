@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import click
 
+from mcpguard.app.startup import Invocation
 from mcpguard.cli.options import guard_options, json_option
 from mcpguard.cli.policy_common import METHODS, identify, report
 from mcpguard.errors import UsageError
@@ -17,7 +18,6 @@ from mcpguard.policy.loading import load_policy
 from mcpguard.policy.schema import json_schema
 from mcpguard.policy.sources import Origin
 from mcpguard.sandbox.profile import load_profile
-from mcpguard.startup import Invocation
 
 
 @click.command("check")

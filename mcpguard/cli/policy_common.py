@@ -26,7 +26,7 @@ def identify(command: Sequence[str]) -> Identity | None:
         return None
     if command[0].startswith(("http://", "https://")):
         return Identity("remote", "url", command[0])
-    from mcpguard.sandbox import programs
+    from mcpguard.launch import programs
 
     try:
         return programs.identify(command, None)

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 
 import click
 
+from mcpguard.app.startup import Invocation
 from mcpguard.cli.options import guard_options, json_option
 from mcpguard.cli.policy_common import Trial, identify, impersonate, report, rule_json
 from mcpguard.errors import GuardError, UsageError
@@ -16,7 +17,6 @@ from mcpguard.policy.model import CATEGORIES, ContentRules, Decision, Effect
 from mcpguard.policy.rules import HINT_DEFAULTS, Rule
 from mcpguard.policy.sources import shipped_names
 from mcpguard.protocol.wire import Json, Malformed, Object, parse
-from mcpguard.startup import Invocation
 
 
 @click.command("explain")

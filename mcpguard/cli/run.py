@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
+from mcpguard.app.startup import Invocation, prepare
 from mcpguard.cli.options import guard_options, remote_options
 from mcpguard.errors import UsageError
 from mcpguard.sandbox.standby import Standby
-from mcpguard.startup import Invocation, prepare
 from mcpguard.transport.servers import start
 
 

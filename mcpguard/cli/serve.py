@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
+from mcpguard.app.startup import Invocation, prepare
 from mcpguard.cli.options import guard_options
 from mcpguard.errors import UsageError
 from mcpguard.notices import tell_user
-from mcpguard.startup import Invocation, prepare
 from mcpguard.transport.http import require_extra
 from mcpguard.transport.http.addresses import is_loopback
 
@@ -48,7 +48,7 @@ def serve(
     require_extra("serve")
     setup = prepare(invocation)
 
-    from mcpguard.content.scanner import warm_up
+    from mcpguard.detect.scanner import warm_up
 
     warm_up()
     from mcpguard.transport.http import service

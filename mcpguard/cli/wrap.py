@@ -17,9 +17,9 @@ from mcpguard.hosts.config import Config
 from mcpguard.hosts.entries import Unsupported
 from mcpguard.hosts.plans import Outcome, Plan, Wrapper, check_plan, unwrap_plan
 from mcpguard.hosts.proposals import Recognised
+from mcpguard.launch.packages import lines, unconfinable
+from mcpguard.launch.runtimes import lines as runtime_lines
 from mcpguard.notices import redactor, tell_user
-from mcpguard.sandbox import runtime_lines
-from mcpguard.sandbox.packages import lines, unconfinable
 from mcpguard.sandbox.protect import CREDENTIALS
 from mcpguard.terminal import printable
 from mcpguard.transport.http.addresses import checked_url

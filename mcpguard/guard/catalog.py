@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mcpguard.content.findings import Category, Finding
+from mcpguard.detect.findings import Category, Finding
 from mcpguard.guard.passage import Call, Passage, Refusal
 from mcpguard.guard.screening import Screen, describe
 from mcpguard.guard.world import Listed, Outlet, Page, Shown, Standing, World

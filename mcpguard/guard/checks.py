@@ -1,7 +1,7 @@
 """Every check on a message, in order. A check rewrites the passage, adds a question to it, or raises Refusal."""
 
-from mcpguard.content.findings import Category
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.findings import Category
+from mcpguard.detect.scanner import Scanner
 from mcpguard.guard import results
 from mcpguard.guard.call_rules import CallRules
 from mcpguard.guard.catalog import LISTINGS, Catalog

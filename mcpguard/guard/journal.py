@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from mcpguard.content.findings import Category, Finding
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.findings import Category, Finding
+from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.checks import Checks
 from mcpguard.guard.passage import TO_SERVER, Passage
 from mcpguard.guard.world import Outlet, World

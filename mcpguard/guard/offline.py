@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.passage import Call, Direction
 from mcpguard.guard.world import Listed, Page, Question, Shown, Standing
 from mcpguard.protocol.wire import Json, Object

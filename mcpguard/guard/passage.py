@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from mcpguard.content.findings import Finding
+from mcpguard.detect.findings import Finding
 from mcpguard.policy.model import ALLOWED, Decision, Effect, RuleRef
 from mcpguard.protocol.batches import Batch
 from mcpguard.protocol.messages import ERROR, RESULT, Code, Kind, RequestId, member, replaced

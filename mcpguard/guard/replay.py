@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from mcpguard.content.findings import Category, Finding
-from mcpguard.content.scanner import Profile, Scanner
+from mcpguard.detect.findings import Category, Finding
+from mcpguard.detect.scanner import Profile, Scanner
 from mcpguard.guard import offline
 from mcpguard.guard.checks import Checks
 from mcpguard.guard.passage import TO_SERVER, Call, Direction, Passage, Refusal

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.scanner import Scanner
 from mcpguard.errors import GuardError
 from mcpguard.guard import results
 from mcpguard.guard.calls import Calls

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from mcpguard.content.findings import Category, Finding
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.findings import Category, Finding
+from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.passage import TO_HOST, TO_SERVER, Direction, Passage, Refusal
 from mcpguard.policy.model import Action, Actions, ContentRules, RuleRef
 from mcpguard.protocol.messages import REQUEST

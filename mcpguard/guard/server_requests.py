@@ -4,7 +4,7 @@ from decimal import Decimal
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.method_rules import MethodRules
 from mcpguard.guard.passage import OURS, TO_HOST, Passage, Refusal
 from mcpguard.guard.world import World

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from mcpguard.background import WORTH_A_THREAD
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.scanner import Scanner
 from mcpguard.errors import GuardError
 from mcpguard.guard.call_rules import subject
 from mcpguard.guard.calls import Calls

@@ -6,8 +6,8 @@ from decimal import Decimal
 from functools import reduce
 from operator import getitem
 
-from mcpguard.content.findings import Finding
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.findings import Finding
+from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.journal import Journal
 from mcpguard.guard.passage import TO_SERVER, Call, Passage, Refusal
 from mcpguard.guard.world import Question

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from mcpguard.content.findings import Finding
+from mcpguard.detect.findings import Finding
 from mcpguard.guard.passage import Call, Direction
 from mcpguard.protocol.wire import Json, Object
 

@@ -9,11 +9,11 @@ import os
 import stat
 from collections.abc import Mapping
 
+from mcpguard.paths import is_under, lineage, link_target
+from mcpguard.sandbox.linux.supervisor.confine import open_exactly
+from mcpguard.sandbox.linux.supervisor.namespaces import BLANK_FILE, BLANK_FOLDER, STASH
 from mcpguard.sandbox.machine import ISOLATION
-from mcpguard.sandbox.paths import is_under, lineage, link_target
 from mcpguard.sandbox.plan import FRESH, Mount, Plan, host_path
-from mcpguard.sandbox.supervisor.confine import open_exactly
-from mcpguard.sandbox.supervisor.namespaces import BLANK_FILE, BLANK_FOLDER, STASH
 
 _HOLDER = ("/bin/sh", "-c", "echo; read _")
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mcpguard.grants import Grants
-from mcpguard.sandbox.egress import settings as network
+from mcpguard.network import settings as network
 from mcpguard.sandbox.machine import trusted_program
 from mcpguard.sandbox.plan import Plan
 from mcpguard.sandbox.program import Program

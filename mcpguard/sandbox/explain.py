@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import re2
 
+from mcpguard.paths import is_under
 from mcpguard.sandbox import machine
-from mcpguard.sandbox.paths import is_under
+from mcpguard.sandbox.linux.supervisor.main import WALL_FAILED
+from mcpguard.sandbox.linux.supervisor.orders import Event
 from mcpguard.sandbox.report import Confinement, likely_wanted_first
-from mcpguard.sandbox.supervisor.main import WALL_FAILED
-from mcpguard.sandbox.supervisor.orders import Event
 
 _PATH = re2.compile(r"""'([^'\n]+)'|"([^"\n]+)"|(/[^\s'":,;()\[\]]+)""")
 _DENIED = re2.compile(r"(?i)permission|not permitted|read-?only|EACCES|EPERM|EROFS|denied|unable to|cannot|could not")

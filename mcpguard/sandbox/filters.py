@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcpguard.errors import GuardError
+from mcpguard.sandbox.linux.supervisor import kernel
+from mcpguard.sandbox.linux.supervisor.orders import Filter
 from mcpguard.sandbox.memo import remembered
 from mcpguard.sandbox.profile import Profile
-from mcpguard.sandbox.supervisor import kernel
-from mcpguard.sandbox.supervisor.orders import Filter
 
 _INT = 0xFFFFFFFF  # the kernel ignores the upper half of an int argument, so a rule must too
 _FIRST_NEW_CALL, _LAST_CALL = 452, 511  # from fchmodat2 on, libseccomp may not know a call; numbers here are universal
@@ -75,7 +75,7 @@ def _supervised(profile: Profile, conditions: Conditions) -> Iterator[_Rule]:
 
 
 def _landlock_gaps(abi: int) -> Iterator[_Rule]:
-    from mcpguard.sandbox.supervisor.metadata import METADATA_CALLS
+    from mcpguard.sandbox.linux.supervisor.metadata import METADATA_CALLS
 
     yield from map(_Rule, (*METADATA_CALLS, "setpriority", "ioprio_set"))
     yield from (_Rule("ioctl", 1, _INT, request) for request in _ATTRIBUTE_IOCTLS)

@@ -3,8 +3,8 @@
 import contextlib
 import os
 
-from mcpguard.sandbox.paths import CACHES
-from mcpguard.sandbox.supervisor.confine import open_exactly
+from mcpguard.paths import CACHES
+from mcpguard.sandbox.linux.supervisor.confine import open_exactly
 
 _DEEPEST_MOUNT = 32
 

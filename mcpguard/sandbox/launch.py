@@ -9,11 +9,12 @@ from pathlib import Path
 from mcpguard import folders
 from mcpguard.errors import GuardError
 from mcpguard.grants import Grants
+from mcpguard.network import settings as network
+from mcpguard.paths import is_under
 from mcpguard.sandbox import bubblewrap, machine, mentions
-from mcpguard.sandbox.egress import settings as network
 from mcpguard.sandbox.environment import account_files, clean_environment
 from mcpguard.sandbox.filters import Conditions, build_filter
-from mcpguard.sandbox.paths import is_under
+from mcpguard.sandbox.linux.supervisor.orders import Learning, Mounts, Orders, StandIns, Walls
 from mcpguard.sandbox.plan import Mount, Plan, make_plan
 from mcpguard.sandbox.profile import Profile, load_profile
 from mcpguard.sandbox.program import Program
@@ -21,7 +22,6 @@ from mcpguard.sandbox.protect import Entry
 from mcpguard.sandbox.report import Confinement
 from mcpguard.sandbox.server import Server
 from mcpguard.sandbox.standby import Standby
-from mcpguard.sandbox.supervisor.orders import Learning, Mounts, Orders, StandIns, Walls
 from mcpguard.sandbox.survey import import_path, take_survey
 
 __all__ = ["Server", "launch"]

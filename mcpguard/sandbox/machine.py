@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcpguard.errors import GuardError, UsageError
+from mcpguard.paths import is_under
 from mcpguard.sandbox import memo
-from mcpguard.sandbox.paths import is_under
-from mcpguard.sandbox.supervisor import kernel
+from mcpguard.sandbox.linux.supervisor import kernel
 
 OLDEST_LANDLOCK_ABI = 2
 _OLDEST_BUBBLEWRAP = (0, 8)

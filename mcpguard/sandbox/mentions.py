@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from mcpguard.sandbox.paths import is_under
+from mcpguard.paths import is_under
 from mcpguard.sandbox.plan import FRESH
 
 _FILE_URL = re.compile(r"\A(?:file:(?://)?|(?:sqlite|duckdb)[\w+]*:/{0,3})([^?]*).*")

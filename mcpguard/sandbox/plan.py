@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
-from mcpguard.sandbox.paths import is_under, lineage
+from mcpguard.paths import is_under, lineage
 from mcpguard.sandbox.protect import Entry
 
 FRESH = ("/proc", "/dev")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mcpguard.errors import GuardError
-from mcpguard.sandbox.paths import is_under, trace
+from mcpguard.paths import is_under, trace
 
 CREDENTIALS = frozenset(
     {".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".pki", ".mozilla", ".thunderbird"}

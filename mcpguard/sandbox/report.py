@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mcpguard.grants import Grants
+from mcpguard.paths import is_under
 from mcpguard.sandbox.environment import Environment
 from mcpguard.sandbox.machine import Bubblewrap
-from mcpguard.sandbox.paths import is_under
 from mcpguard.sandbox.plan import Plan, Survey
 from mcpguard.sandbox.program import Program
 

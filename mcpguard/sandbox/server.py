@@ -6,13 +6,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mcpguard.sandbox.paths import link_target, trace
+from mcpguard.paths import link_target, trace
+from mcpguard.sandbox.linux.supervisor import tree
+from mcpguard.sandbox.linux.supervisor.main import KILL, TERMINATE
+from mcpguard.sandbox.linux.supervisor.orders import Event, Orders
 from mcpguard.sandbox.plan import host_path
 from mcpguard.sandbox.report import Confinement, describe, summarise
 from mcpguard.sandbox.standby import Standby
-from mcpguard.sandbox.supervisor import tree
-from mcpguard.sandbox.supervisor.main import KILL, TERMINATE
-from mcpguard.sandbox.supervisor.orders import Event, Orders
 
 
 class Server:

@@ -7,7 +7,7 @@ import sys
 from mcpguard import folders
 
 _BOOT = (
-    "import sys; sys.path.append(sys.argv[1]); from mcpguard.sandbox.supervisor.main import main; "
+    "import sys; sys.path.append(sys.argv[1]); from mcpguard.sandbox.linux.supervisor.main import main; "
     "main(*map(int, sys.argv[2:]))"
 )
 

@@ -10,8 +10,8 @@ import platformdirs
 from mcpguard import folders
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
+from mcpguard.paths import is_under, trace
 from mcpguard.sandbox import homes, mentions
-from mcpguard.sandbox.paths import is_under, trace
 from mcpguard.sandbox.plan import FRESH, Survey
 from mcpguard.sandbox.program import Program
 from mcpguard.sandbox.protect import Entry, Search, holds_registry_login

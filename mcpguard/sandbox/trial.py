@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from mcpguard.errors import GuardError
 from mcpguard.grants import Grants
+from mcpguard.launch.programs import identify, prepare
 from mcpguard.sandbox.launch import Server, launch
-from mcpguard.sandbox.programs import identify, prepare
 
 _ALLOWED = "work inside a grant"
 _ACTS = {

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from cryptography.fernet import Fernet, InvalidToken
 
-from mcpguard.content.keys import installation_key
+from mcpguard.detect.keys import installation_key
 from mcpguard.errors import UsageError
 from mcpguard.guard.world import Question
 from mcpguard.identity import Identity

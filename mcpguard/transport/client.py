@@ -7,13 +7,13 @@ from typing import TypeVar
 import anyio
 
 from mcpguard import __version__
+from mcpguard.app.startup import Invocation, Setup, prepare
 from mcpguard.errors import GuardError
 from mcpguard.guard.catalog import LISTINGS
 from mcpguard.guard.world import Listed
 from mcpguard.protocol import messages, revisions
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Json, Object, encode
-from mcpguard.startup import Invocation, Setup, prepare
 from mcpguard.transport.peer import Inbox, Peer, ServerPeer
 from mcpguard.transport.relay import relay
 from mcpguard.transport.servers import start

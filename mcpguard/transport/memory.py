@@ -3,7 +3,7 @@
 import ctypes
 import gc
 
-from mcpguard.content.scanner import release_unused
+from mcpguard.detect.scanner import release_unused
 
 
 def settle() -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import re2
 
 from mcpguard.audit.writer import LogError, SessionLog
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.passage import TO_HOST, TO_SERVER, Call, Direction
 from mcpguard.notices import as_notice
 from mcpguard.protocol.messages import member

@@ -5,11 +5,11 @@ from collections.abc import Callable, Coroutine
 
 import anyio
 
+from mcpguard.app.session import LiveSession
+from mcpguard.app.startup import Setup
 from mcpguard.guard.passage import TO_HOST, TO_SERVER, Direction
 from mcpguard.protocol.wire import Object
-from mcpguard.startup import Setup
 from mcpguard.transport import console, memory
-from mcpguard.transport.assembly import LiveSession
 from mcpguard.transport.peer import Peer, ServerPeer
 
 _TICK = 0.25

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from mcpguard.app.startup import Setup, start_server
 from mcpguard.sandbox.standby import Standby
-from mcpguard.startup import Setup, start_server
 
 if TYPE_CHECKING:
     from mcpguard.transport.peer import ServerPeer

@@ -7,9 +7,9 @@ import sys
 
 import anyio
 
+from mcpguard.app.startup import Setup
 from mcpguard.protocol.wire import Json
-from mcpguard.sandbox.supervisor import kernel
-from mcpguard.startup import Setup
+from mcpguard.sandbox.linux.supervisor import kernel
 from mcpguard.transport import memory, pipes
 from mcpguard.transport.peer import Inbox, Peer, ServerPeer
 from mcpguard.transport.relay import relay

@@ -7,8 +7,8 @@ import subprocess
 from unittest import mock
 
 from tests.bench.harness import print_table, scratch
-from tests.sandbox.egress import confined
-from tests.sandbox.egress.support import serving
+from tests.network import confined
+from tests.network.support import serving
 
 SIZE = 100_000_000
 RUNS = 7

@@ -13,8 +13,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from mcpguard.content.findings import Category
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.findings import Category
+from mcpguard.detect.scanner import Scanner
 from mcpguard.protocol.wire import encode, parse
 from mcpguard.terminal import printable
 

@@ -3,8 +3,8 @@
 import os
 from collections import defaultdict
 
-from mcpguard.content.findings import Category
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.findings import Category
+from mcpguard.detect.scanner import Scanner
 from mcpguard.protocol.wire import encode
 from tests.bench import recall_poisoned, recall_secrets
 from tests.bench.harness import print_table

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from mcpguard.protocol.wire import encode
 from tests.bench.false_alarms import INSTALLED, profile, scanner, texts
-from tests.content.samples import github_token, private_key, random_text
+from tests.detect.samples import github_token, private_key, random_text
 
 MEGABYTE = 1_000_000
 GROWTH_ALLOWED = 12

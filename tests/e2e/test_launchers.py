@@ -16,7 +16,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.sandbox.packages.support import MODES, write
+from tests.launch.support import MODES, write
 from tests.support import MCPGUARD, program
 
 REAL_ENVIRON = dict(os.environ)  # before any test gets its scratch home

@@ -4,9 +4,9 @@ import json
 from functools import cache
 
 from mcpguard.protocol.wire import encode
-from tests.content.conftest import Guarded
-from tests.content.test_secrets import PASSWORD_SYNTAXES, TOKEN_SYNTAXES
-from tests.content.test_tables import TABLES
+from tests.detect.conftest import Guarded
+from tests.detect.test_secrets import PASSWORD_SYNTAXES, TOKEN_SYNTAXES
+from tests.detect.test_tables import TABLES
 from tests.guard.conversation import POISON, fake_key
 
 guarded = cache(lambda: Guarded(pii=True))

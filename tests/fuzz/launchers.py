@@ -4,7 +4,7 @@ import os
 import re
 
 from mcpguard.errors import GuardError
-from mcpguard.sandbox.programs import identify
+from mcpguard.launch.programs import identify
 from tests.fuzz.mutation import dump, load
 
 IS_JSON = True

@@ -6,8 +6,8 @@ from ipaddress import ip_address
 
 import h11
 
-from mcpguard.sandbox.egress import dns
-from mcpguard.sandbox.egress.inspection import Forwarder, Inspector, Refused
+from mcpguard.network import dns
+from mcpguard.network.inspection import Forwarder, Inspector, Refused
 from tests.fuzz.mutation import splits
 
 GRANTED = "a.example"

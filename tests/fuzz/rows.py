@@ -1,6 +1,6 @@
 """The shortcut for tables takes a line only if the strict parser would, and reads the same value."""
 
-from mcpguard.content import document
+from mcpguard.detect import document
 from mcpguard.protocol.rows import parse_rows
 from mcpguard.protocol.wire import _decode, encode
 from tests.protocol.values import read, same

@@ -5,11 +5,11 @@ import os
 import random
 import string
 
+from mcpguard.app.session import LiveSession
+from mcpguard.app.startup import Invocation, Setup, policy_for
 from mcpguard.grants import Grants
 from mcpguard.guard.passage import TO_HOST, TO_SERVER
 from mcpguard.identity import Identity
-from mcpguard.startup import Invocation, Setup, policy_for
-from mcpguard.transport.assembly import LiveSession
 from mcpguard.transport.peer import ServerPeer
 from tests.protocol.values import read, write
 

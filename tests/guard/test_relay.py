@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mcpguard import folders
 from mcpguard.audit.writer import LogError
-from mcpguard.content.scanner import Scanner
+from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.passage import TO_HOST
 from mcpguard.policy.trust import Trust
 from tests.guard.conversation import fake_key, meta, text, words_of

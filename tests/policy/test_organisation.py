@@ -11,8 +11,8 @@ import pytest
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
+from mcpguard.launch.programs import identify
 from mcpguard.policy.servers import Person
-from mcpguard.sandbox.programs import identify
 from tests.policy.support import effect
 from tests.support import MCPGUARD, NOBODY, program, require
 

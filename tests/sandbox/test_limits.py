@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from mcpguard.sandbox.supervisor import tree
+from mcpguard.sandbox.linux.supervisor import tree
 from tests.sandbox.support import PYTHON, eventually
 
 MIB = 1 << 20

@@ -5,7 +5,7 @@ import os
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpguard.sandbox.paths import is_under, trace
+from mcpguard.paths import is_under, trace
 from mcpguard.sandbox.plan import Mount, Survey, make_plan
 from mcpguard.sandbox.protect import Entry
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpguard.sandbox.supervisor import tree
+from mcpguard.sandbox.linux.supervisor import tree
 from tests.sandbox.support import HERE, PYTHON, TIERS, eventually
 from tests.support import MCPGUARD
 

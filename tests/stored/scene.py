@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from tests.guard.conversation import fake_key
 from tests.http.authorization import Issuer, Protected
 from tests.http.harness import HELLO, call, notification, request
-from tests.sandbox.packages.support import Registry
+from tests.launch.support import Registry
 
 HERE = Path(__file__).parent
 STATE, DATA = ".local/state/mcpguard", ".local/share/mcpguard"

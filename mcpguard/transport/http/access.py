@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mcpguard import folders
+from mcpguard.app.startup import Setup
 from mcpguard.errors import UsageError
 from mcpguard.identity import Identity
 from mcpguard.sandbox.profile import load_profile
-from mcpguard.startup import Setup
 from mcpguard.transport.http.addresses import is_our_host, is_our_origin
 from mcpguard.transport.http.headers import read_secret_file
 from mcpguard.transport.http.replies import Refused

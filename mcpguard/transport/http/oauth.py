@@ -11,7 +11,7 @@ import httpx2
 from mcp.client import oauth
 
 from mcpguard import folders
-from mcpguard.content.keys import installation_key
+from mcpguard.detect.keys import installation_key
 from mcpguard.notices import tell_user
 
 # Without a handler, its warnings would put a server's text on stderr, past the redactor.

@@ -5,7 +5,7 @@ from urllib.parse import SplitResult, parse_qsl
 
 import anyio
 
-from mcpguard.content.judging import looks_random
+from mcpguard.detect.judging import looks_random
 from mcpguard.protocol.wire import Json, encode
 from mcpguard.transport.http.dispatch import Dispatcher
 from mcpguard.transport.http.endpoint import Endpoint

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import anyio
 import uvicorn
 
+from mcpguard.app.startup import Setup
 from mcpguard.errors import GuardError
-from mcpguard.startup import Setup
 from mcpguard.transport import memory
 from mcpguard.transport.http.access import Access
 from mcpguard.transport.http.app import App

@@ -8,10 +8,10 @@ import anyio
 import anyio.to_thread
 from anyio.abc import TaskGroup
 
+from mcpguard.app.startup import Setup, prepare, start_server
 from mcpguard.errors import GuardError
 from mcpguard.notices import redactor, tell_user
 from mcpguard.protocol.messages import Code
-from mcpguard.startup import Setup, prepare, start_server
 from mcpguard.transport.http.access import Access
 from mcpguard.transport.http.channels import Channel, SessionChannel, SharedChannel
 from mcpguard.transport.http.mirror import Mirror

@@ -1,0 +1,209 @@
+"""Shows the detectors what base64, URL encoding and nested JSON hold, and maps what they find back."""
+
+import binascii
+import html
+import json
+import re
+import string
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
+
+from mcpguard.detect.findings import Hit
+from mcpguard.detect.search import Places, Span, run_end, windows
+
+Detect = Callable[[bytes], list[Hit]]
+
+_DIGITS = string.ascii_uppercase + string.ascii_lowercase + string.digits + "+/"
+_ALPHABET = _DIGITS.encode()
+_STANDARD = bytes.maketrans(b"-_", b"+/")
+_APART = b'\n"\n'  # between decoded pieces, so that no match runs from one into the next
+
+# Base64 of ASCII text has only these digits in each place of four; five such groups are rare in anything else.
+_TEXT_GROUP = r"[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]"
+_OTHER_SCRIPT = r"[w-z0-8][I-LY-bo-r4-7][A-Za-z0-9+/]{18}"
+_HEXADECIMAL_TEXT = r"(?:[2-7][0-9A-Fa-f]){10}"
+# By how many digits of the run they take in. As separate patterns the three starts would take twice as long.
+BASE64_ANCHORS = {
+    20: rf"[^A-Za-z0-9+/](?:(?:{_TEXT_GROUP}){{5}}|{_OTHER_SCRIPT}|{_HEXADECIMAL_TEXT})",
+    4: r'"blob":"[\w+/]{4}',
+}
+_RUN = re.compile(rb"[\w+/-]*+")
+_HEX_RUN = re.compile(rb"[0-9A-Fa-f]*+")
+_NEXT_LINE = re.compile(rb"(?:\r?\n[ \t]*+|(?:\\r)?\\n)([\w+/-]++)(?=[=\r\n\"'\\]|$)")
+_PADDING = re.compile(rb"={0,2}")
+_LINE_BREAK = re.compile(rb"\\[rn]|[\s=]")
+_LINE_WIDTHS = (60, 64, 72, 76)
+_CONTROLS = bytes(code for code in range(32) if code not in b"\t\n\r\x1b")
+_GLANCE = 128  # digits that tell text from an image, without decoding all of it
+
+
+def decode_base64(run: bytes) -> bytes:
+    digits = _LINE_BREAK.sub(b"", run) if b"\\" in run else run.translate(None, b" \t\r\n=")
+    return binascii.a2b_base64(digits[: len(digits) - (len(digits) % 4 == 1)].translate(_STANDARD) + b"==")
+
+
+def is_text(data: bytes) -> bool:
+    """A few stray bytes must not pass a file off as binary."""
+    return len(data.translate(None, _CONTROLS).decode(errors="ignore").encode()) >= 0.9 * len(data)
+
+
+def in_base64(text: bytes, run_starts: list[int], detect: Detect) -> Iterator[Hit]:
+    runs = list(_runs(text, run_starts))
+    if not runs:
+        return
+    starts = list(accumulate((len(run.decoded) + len(_APART) for run in runs), initial=len(_APART)))
+    for hit in detect(_APART.join([b"", *(run.decoded for run in runs), b""])):
+        index = min(max(bisect_right(starts, hit.start) - 1, 0), len(runs) - 1)
+        run = runs[index]
+        inner = hit._replace(
+            start=max(hit.start - starts[index], 0), end=min(hit.end - starts[index], len(run.decoded))
+        )
+        if inner.start < inner.end:
+            yield hit._replace(start=run.start, end=run.end, inner=inner if run.is_base64 else None)
+
+
+class _Run(NamedTuple):
+    start: int
+    end: int
+    decoded: bytes
+    is_base64: bool  # or else hexadecimal, whose digits are among those of base64
+
+
+def _runs(text: bytes, starts: list[int]) -> Iterator[_Run]:
+    end = 0
+    for start in sorted(set(starts)):
+        if start < end:
+            continue
+        end = run_end(_RUN, text, start, start + _GLANCE)
+        is_base64, decoded = _glance(text[start:end])
+        if not is_text(decoded):
+            end = start
+            continue
+        width = end - start
+        if width == _GLANCE or width in _LINE_WIDTHS:
+            end = _end_of_long_run(text, start, is_base64)
+            if not is_text(decoded := _decode(text[start:end], is_base64)):
+                continue
+        yield _Run(start, end := run_end(_PADDING, text, end), decoded, is_base64)
+
+
+def _end_of_long_run(text: bytes, start: int, is_base64: bool) -> int:
+    end = run_end(_RUN if is_base64 else _HEX_RUN, text, start)
+    width = line = end - start
+    while is_base64 and line == width and width in _LINE_WIDTHS and (following := _NEXT_LINE.match(text, end)):
+        end, line = following.end(), len(following[1])
+    return end
+
+
+def _glance(digits: bytes) -> tuple[bool, bytes]:
+    """Whether they are base64 and not hexadecimal, and what they hold."""
+    is_base64 = bool(digits.strip(b"0123456789abcdefABCDEF"))
+    return is_base64, _decode(digits, is_base64)
+
+
+def _decode(run: bytes, is_base64: bool) -> bytes:
+    return decode_base64(run) if is_base64 else binascii.a2b_hex(run.rstrip(b"=")[: len(run.rstrip(b"=")) & ~1])
+
+
+_NOISE = 128
+
+
+def is_noise(text: bytes, start: int, end: int) -> bool:
+    """Whether a match is a chance one, inside the base64 of an image or other binary data."""
+    sides = text[max(start - _NOISE, 0) : start], text[end : end + _NOISE]
+    return any(len(side) == _NOISE and _is_base64(side) for side in sides) and _is_base64(text[start:end])
+
+
+def _is_base64(digits: bytes) -> bool:
+    return not digits.translate(None, _ALPHABET + b"=")
+
+
+NOT_A_DIGIT = r"[^A-Za-z0-9+/]"
+SMALLEST_FILE = 16_384
+
+
+def binary_files(text: bytes, has_other_than_digits: Callable[[bytes], object]) -> Iterator[Span]:
+    """The long `data` and `blob` strings that hold nothing but base64 of binary data. Any match in them is noise."""
+    end = 0
+    for place in range(SMALLEST_FILE, len(text), SMALLEST_FILE):
+        if place < end or text[place : place + _GLANCE].translate(None, _ALPHABET):
+            continue
+        start, end = text.rfind(b'"', end, place) + 1, text.find(b'"', place) % (len(text) + 1)
+        if (
+            end - start > SMALLEST_FILE
+            and text.endswith((b'"data":"', b'"blob":"'), 0, start)
+            and not is_text(_glance(text[start : run_end(_RUN, text, start, start + _GLANCE)])[1])
+        ):
+            padding = text.count(b"=", end - 2, end)
+            if not has_other_than_digits(text[start : end - padding]):
+                yield start, end
+
+
+# Only escapes that could hide something: the other detectors already read past `\"` and stop at `\n`.
+ESCAPE_ANCHORS = (
+    r"%(?:3[ADad]|2[0257BFbf]|0[Aa]|40|5[Ff]|2[Dd])[\w%.+-]{8}",
+    r"%[4-7][0-9A-Fa-f]%[2-7][0-9A-Fa-f]%",
+    r"\\[nrt][\w+/.:-]{20}",
+    r"\\[nrt]\w{0,20}(?i:pass|pwd|key|token|secret|auth) ?[:=]",
+    r"\\u00[2-7][0-9A-Fa-f]",
+    r":\\/\\/|\\/[\w+]{12}",
+    r"&quot;[:=]|=&quot;|&#x?\d\d\w?;&#",
+    r"\x1b\[[\d;]{0,12}m[\w+/.:-]{20}",
+    r"[A-Za-z0-9]{20}\.[\s\"]",  # Kingfisher's rules do not expect a full stop behind a key
+)
+_ESCAPE = re.compile(
+    rb"(%[0-9A-Fa-f]{2}|\\(?:[nrt\"/\\]|u00[0-7][0-9A-Fa-f])|&(?:quot|amp|#x[2-7][0-9A-Fa-f]|#[3-9]\d|#1[01]\d|#12[0-6]);"
+    rb"|\x1b\[[\d;]{0,12}m|\.(?![^\s\"]))"
+)
+_REST_OF_WORD = re.compile(rb"[^\s\"]*+")
+_BETWEEN_ESCAPES = re.compile(rb"(?<!\\)[\s\"]|(?<![.\\])[%&\x1b\\]|\Z")
+_REACH = 80
+_BLOCK = 65_536  # bytes at a time, since each small piece is an object
+
+
+def in_escapes(text: bytes, places: Places, detect: Detect) -> Iterator[Hit]:
+    hits = detect(b"".join([b"".join(read) for _, read in _blocks(text, places)]))
+    if not hits:
+        return
+    written_at, read_at = array("q", [0]), array("q", [0])
+    for written, read in _blocks(text, places):
+        written_at.extend(accumulate(map(len, written), initial=written_at.pop()))
+        read_at.extend(accumulate(map(len, read), initial=read_at.pop()))
+
+    def source(offset: int) -> int:
+        index = bisect_right(read_at, offset) - 1
+        return written_at[index] + (offset - read_at[index] if index % 2 else 0)
+
+    for hit in hits:
+        start, end = source(hit.start), source(hit.end)
+        if start < end:
+            yield hit._replace(start=start, end=end, inner=None)
+
+
+def _blocks(text: bytes, places: Places) -> Iterator[tuple[list[bytes], list[bytes]]]:
+    """The text as written and as read, in matching pieces. The odd ones are plain, and the same in both."""
+    end = 0
+    for start, stop in windows(places, _REACH, _REACH, len(text)):
+        start, apart = max(start, end), _APART
+        passed_over, end = text[end:start], run_end(_REST_OF_WORD, text, max(stop, end))
+        while start < end or apart:
+            cut = next(_BETWEEN_ESCAPES.finditer(text, min(start + _BLOCK, end), end)).start()
+            pieces = _ESCAPE.split(text[start:cut])
+            written = [passed_over, *pieces]
+            pieces[1::2] = map(_unescape, pieces[1::2])
+            yield written, [apart, *pieces]
+            start, passed_over, apart = cut, b"", b""
+
+
+@lru_cache(maxsize=1024)
+def _unescape(escape: bytes) -> bytes:
+    if escape.startswith(b"%"):
+        return unquote_to_bytes(escape)
+    if escape.startswith(b"\\"):
+        return str(json.loads(b'"%b"' % escape)).encode()
+    return html.unescape(escape.decode()).encode() if escape.startswith(b"&") else b" "

@@ -1,0 +1,91 @@
+"""Hyperscan databases of our anchors, and the cache of what takes seconds to compile."""
+
+import contextlib
+import fcntl
+import hashlib
+import threading
+import zlib
+from array import array
+from bisect import insort
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import hyperscan
+
+from mcpguard import folders
+from mcpguard.detect.search import Places
+
+T = TypeVar("T")
+
+_new_places = partial(array, "q")  # an anchor can end at every byte, and a list would take five times the memory
+
+
+def cache_folder() -> Path | None:
+    """None where it cannot be made: the report of just that must still be redacted."""
+    try:
+        return folders.private(folders.cache() / "detectors")
+    except OSError:
+        return None
+
+
+def digest(recipe: object) -> str:
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
+
+
+def cached(name: str, build: Callable[[], bytes], load: Callable[[bytes], T]) -> T:
+    """`load` refuses a file that is damaged, or from another release or processor, and it is built anew."""
+    if not (folder := cache_folder()):
+        return load(build())
+    with contextlib.ExitStack() as stack:
+        # Of guards that start together, one builds it and the others wait for its file.
+        with contextlib.suppress(OSError):
+            fcntl.flock(stack.enter_context((folder / f"{name}.lock").open("w")), fcntl.LOCK_EX)
+        with contextlib.suppress(OSError, hyperscan.error, zlib.error):
+            return load((folder / name).read_bytes())
+        built = build()
+        with contextlib.suppress(OSError):
+            folders.write_atomically(folder / name, built)
+    return load(built)
+
+
+class Anchors:
+    """Finds, in one pass, where the patterns of each group end."""
+
+    def __init__(self, groups: Sequence[Sequence[str]], *, first_only: bool = False) -> None:
+        flags = hyperscan.HS_FLAG_SINGLEMATCH * first_only
+        self._database = cached(f"{digest((groups, flags))}.hsdb", lambda: _compile(groups, flags), _load)
+        self._threads = threading.local()
+
+    def find(self, text: bytes) -> Mapping[int, Places]:
+        try:
+            scratch = self._threads.scratch
+        except AttributeError:
+            scratch = self._threads.scratch = hyperscan.Scratch(self._database)
+        found: dict[int, array[int]] = defaultdict(_new_places)
+        self._database.scan(text, _note, 0, found, scratch)  # type: ignore[arg-type]
+        return found
+
+
+def _note(group: int, _start: int, end: int, _flags: int, found: "dict[int, array[int]]") -> None:
+    places = found[group]
+    if places and end < places[-1]:  # Hyperscan promises no order
+        insort(places, end)
+    else:
+        places.append(end)
+
+
+def _compile(groups: Sequence[Sequence[str]], flags: int) -> bytes:
+    database = hyperscan.Database()
+    database.compile(
+        [pattern.encode() for group in groups for pattern in group],
+        ids=[number for number, group in enumerate(groups) for _ in group],
+        flags=flags,
+    )
+    return hyperscan.dumpb(database)
+
+
+def _load(compiled: bytes) -> hyperscan.Database:
+    return hyperscan.loadb(compiled, hyperscan.HS_MODE_BLOCK)

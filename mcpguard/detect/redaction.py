@@ -1,0 +1,86 @@
+"""Puts markers where the findings are."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from mcpguard.detect import encodings
+from mcpguard.detect.findings import Category, Finding, Json
+from mcpguard.detect.markers import Markers, marker
+from mcpguard.detect.search import utf8
+
+
+@dataclass
+class _Edits:
+    """The findings at one place in a value, and below it."""
+
+    in_key: list[Finding] = field(default_factory=list)
+    in_string: list[Finding] = field(default_factory=list)
+    below: defaultdict[str | int, "_Edits"] = field(default_factory=lambda: defaultdict(_Edits))
+
+
+def redact(value: Json, findings: Iterable[Finding], markers: Markers) -> Json:
+    """Copies only the containers on the way to a finding."""
+    root = _Edits()
+    for finding in findings:
+        if finding.category is not Category.MARKER:
+            edits = root
+            for step in finding.path:
+                edits = edits.below[step]
+            (edits.in_key if finding.in_key else edits.in_string).append(finding)
+    return _apply(value, root, markers)
+
+
+def _apply(value: Json, edits: _Edits, markers: Markers) -> Json:
+    if edits.in_string:
+        return _redact_string(value, edits.in_string, markers)
+    if not edits.below:
+        return value
+    copy: Json = dict(value) if isinstance(value, dict) else list(value)
+    for step, below in edits.below.items():
+        copy[step] = _apply(value[step], below, markers)
+    renamed = {
+        key: _redact_string(str(key), below.in_key, markers) for key, below in edits.below.items() if below.in_key
+    }
+    return _rename(copy, renamed) if renamed else copy
+
+
+def _rename(value: dict[str | int, Json], names: dict[str | int, str]) -> dict[str | int, Json]:
+    """Two keys can redact to one name, and neither entry may be lost."""
+    taken = set(value)
+    repeats: defaultdict[str, int] = defaultdict(lambda: 1)
+    for key, wanted in names.items():
+        while names[key] in taken:
+            repeats[wanted] += 1
+            names[key] = f"{wanted}#{repeats[wanted]}"
+        taken.add(names[key])
+    return {names.get(key, key): item for key, item in value.items()}
+
+
+def _redact_string(string: str, findings: list[Finding], markers: Markers) -> str:
+    groups: list[list[Finding]] = []
+    ends: list[int] = []
+    for finding in sorted(findings, key=lambda finding: (finding.start, -finding.end, not finding.provider)):
+        if groups and finding.start < ends[-1]:
+            groups[-1].append(finding)
+            ends[-1] = max(ends[-1], finding.end)
+        else:
+            groups.append([finding])
+            ends.append(finding.end)
+    pieces: list[str] = []
+    position = 0
+    for group, end in zip(groups, ends, strict=True):
+        start = group[0].start
+        pieces += string[position:start], _replacement(string[start:end], group, markers)
+        position = end
+    return "".join(pieces) + string[position:]
+
+
+def _replacement(stretch: str, group: list[Finding], markers: Markers) -> str:
+    first = group[0]
+    inner = [finding.inner for finding in group if finding.inner and finding.end - finding.start == len(stretch)]
+    if len(inner) == len(group):
+        decoded = encodings.decode_base64(stretch.encode()).decode("latin-1")  # inner offsets count bytes
+        return base64.b64encode(_redact_string(decoded, inner, markers).encode("latin-1")).decode()
+    return marker(first.kind, first.fingerprint or markers.fingerprint(utf8(stretch)))

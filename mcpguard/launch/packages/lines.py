@@ -1,0 +1,145 @@
+"""Reads `npx`, `uvx` and `pipx run` lines."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mcpguard.errors import UsageError
+from mcpguard.launch.packages import flags
+from mcpguard.launch.packages.flags import Parsed, Use
+from mcpguard.launch.packages.request import Installer, Launch, Request, without_credentials
+from mcpguard.launch.runtimes.lines import Line, is_python
+
+_NPM_SPEC = re.compile(r"((?:@\w[\w.-]*/)?\w[\w.-]*)(?:@([\w .^~<>=|*+-]*))?", re.ASCII)
+_NPM_URL = re.compile(r"(?:https?://|git\+https?://|github:)\S+|\w[\w.-]*/\w[\w.-]*(#\S+)?", re.ASCII)
+_PYTHON_SPEC = re.compile(
+    r"([A-Za-z0-9][\w.-]*) *+(\[[\w ,.-]*\])? *+(?:@([\w.!+-]+)|([<>=!~][\w .,<>=!~*+-]*))?", re.ASCII
+)
+_PYTHON_URL = re.compile(r"(?:[\w.-]+(?:\[[\w ,.-]*\])? *@ *)?(?:git\+)?https?://\S+", re.ASCII)
+_ARCHIVES = (".tgz", ".tar.gz", ".whl", ".zip", ".py")
+
+
+def parse(line: Line) -> Launch | None:
+    """None for a line that is no launcher's."""
+    arguments = line.words[1:]
+    match line.name:
+        case "npx":
+            return _npx(line, flags.parse("npx", flags.NPX, arguments))
+        case "uvx":
+            return _uvx(line, arguments)
+        case "npm" if (rest := _after(arguments, "exec")) is not None or (rest := _after(arguments, "x")) is not None:
+            return _npx(line, flags.parse("npm exec", flags.NPX, rest, interspersed=True))
+        case "uv" if (rest := subcommand(line, "tool", "run")) is not None:
+            return _uvx(line, rest)
+        case "pipx" if (rest := _after(arguments, "run")) is not None:
+            return _pipx(line, flags.parse("pipx run", flags.PIPX, rest))
+    return None
+
+
+def subcommand(line: Line, *names: str) -> list[str] | None:
+    """The rest of a `uv` line, if this is its subcommand. uv takes flags on both sides of it."""
+    before = flags.parse("uv", flags.UVX, line.words[1:]).rest
+    if tuple(before[: len(names)]) != names:
+        return None
+    return [*line.words[1 : len(line.words) - len(before)], *before[len(names) :]]
+
+
+def _after(words: Sequence[str], name: str) -> list[str] | None:
+    index = next((index for index, word in enumerate(words) if not word.startswith("-")), None)
+    return None if index is None or words[index] != name else [*words[:index], *words[index + 1 :]]
+
+
+def _npx(line: Line, parsed: Parsed) -> Launch:
+    command, arguments = _command("npx", parsed)
+    packages = parsed.all("--package")
+    first, *others = map(_npm_request, packages or [command])
+    request = replace(first, others=tuple(other.specs[0] for other in others), options=options(line, parsed))
+    return Launch(request, line, command if packages else None, arguments, may_fetch=not parsed.all("--no"))
+
+
+def _uvx(line: Line, words: Sequence[str]) -> Launch:
+    parsed = flags.parse("uvx", flags.UVX, words)
+    line = replace(line, cwd=line.absolute(parsed.last("--directory")))
+    return _python_launch("uv", line, parsed, parsed.last("--from"))
+
+
+def _pipx(line: Line, parsed: Parsed) -> Launch:
+    try:
+        for_pip = flags.parse("pip", flags.PIP, shlex.split(parsed.last("--pip-args")))
+    except ValueError as error:
+        raise UsageError(f"cannot read pipx's --pip-args: {error}") from None
+    if for_pip.rest:
+        raise UsageError("pipx's --pip-args names a package: give it with --with")
+    parsed.flags += for_pip.flags
+    return _python_launch("pip", line, parsed, parsed.last("--spec"))
+
+
+def _python_launch(installer: Installer, line: Line, parsed: Parsed, source: str) -> Launch:
+    command, arguments = _command(line.name, parsed)
+    if not source and is_python(command):
+        raise UsageError(f"`{line.name} {command}` names no package: give one with --from, or run {command} itself")
+    request = python_request(installer, line, parsed, [source or command, *extra_packages(parsed)])
+    return Launch(request, line, command if source else None, arguments)
+
+
+def _command(launcher: str, parsed: Parsed) -> tuple[str, tuple[str, ...]]:
+    if not parsed.rest or not parsed.rest[0]:
+        raise UsageError(f"the {launcher} line names nothing to run")
+    return parsed.rest[0], tuple(parsed.rest[1:])
+
+
+def extra_packages(parsed: Parsed) -> list[str]:
+    """A comma parts packages, except among extras and between the bounds of a range."""
+    return [spec.strip() for value in parsed.all("--with") for spec in re.split(r",(?![\w ,.-]*\]| *[<>=!~])", value)]
+
+
+def python_request(installer: Installer, line: Line, parsed: Parsed, specs: Sequence[str]) -> Request:
+    first, *others = (_python_request(installer, spec) for spec in specs)
+    python = parsed.last("--python")
+    return replace(
+        first,
+        others=tuple(other.specs[0] for other in others),
+        python=line.absolute(python) if "/" in python else python,
+        options=options(line, parsed),
+    )
+
+
+def options(line: Line, parsed: Parsed) -> tuple[str, ...]:
+    passed = []
+    for flag, value in parsed.flags:
+        if flag.use is Use.PASS_PATH and "://" not in value:
+            value = line.absolute(value)
+        if flag.use in (Use.PASS, Use.PASS_PATH):
+            passed.append(f"{flag.name}={value}" if flag.takes_value else flag.name)
+    return tuple(passed)
+
+
+def _npm_request(spec: str) -> Request:
+    if (named := _NPM_SPEC.fullmatch(spec)) and not spec.endswith(_ARCHIVES[:2]):
+        version = named[2] or ""
+        return Request("npm", named[1], "" if version in ("latest", "*") else re.sub(r"^[=v]+(?=\d)", "", version))
+    if _NPM_URL.fullmatch(spec):
+        return Request("npm", spec if ":" in spec else f"github:{spec}")
+    raise _not_a_package(spec)
+
+
+def _python_request(installer: Installer, spec: str) -> Request:
+    if (named := _PYTHON_SPEC.fullmatch(spec)) and not spec.endswith(_ARCHIVES):
+        name, extras, exact, bounds = named.groups("")
+        version = f"=={exact}" if exact not in ("", "latest") else bounds.replace(" ", "")
+        return Request(installer, normal_name(name), version, extras.replace(" ", ""))
+    if _PYTHON_URL.fullmatch(spec):
+        return Request(installer, spec)
+    raise _not_a_package(spec)
+
+
+def normal_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _not_a_package(spec: str) -> UsageError:
+    return UsageError(
+        f"{without_credentials(spec)!r} is neither a package in a registry nor an http(s) URL. "
+        "Install a local or ssh one yourself, and give its program as the command"
+    )

@@ -1,0 +1,84 @@
+"""Installs from an npm registry."""
+
+import glob
+import json
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mcpguard.errors import GuardError
+from mcpguard.launch.packages import habits
+from mcpguard.launch.packages.job import PUBLIC_INTERNET, Access, Fetched, Job
+from mcpguard.launch.packages.nearby import default_program
+from mcpguard.launch.runtimes.files import head
+
+_REFERENCE = re.compile(r"\$\{([^${}?]+)\??\}")
+_KEY_FILE = re.compile(r"""^[^;#\n]*(?:cafile|certfile|keyfile)[ \t]*=[ \t]*["']?([^"'\r\n]*[^"'\s])""", re.MULTILINE)
+# These override a user's settings that would install elsewhere or leave out what is read afterwards.
+_LAYOUT = ("--no-global", "--no-dry-run", "--save", "--package-lock", "--lockfile-version=3", "--bin-links")
+_QUIET = ("--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error", "--logs-max=0")
+
+
+def install(job: Job) -> Fetched:
+    request, npm = job.request, job.tool("npm")
+    # With --global, npm reads no project's .npmrc.
+    settings = json.loads(job.ask(npm, "config", "list", "--json", "--global", *request.options))
+    Path(job.folder, "package.json").write_text('{"private": true}')
+    common = [f"--prefix={job.folder}", *_LAYOUT, *_QUIET]
+    files = [f"--{name}={settings[name]}" for name in ("userconfig", "globalconfig")]
+    # npm builds a dependency that comes from git even under --ignore-scripts.
+    scripts_off = ["--ignore-scripts"] if request.scripts else ["--ignore-scripts", "--git=/bin/false"]
+    job.run(
+        "downloading",
+        [npm, "install", *request.options, *common, *files, *scripts_off, f"--cache={job.cache}", "--", *request.specs],
+        _registry(job, settings),
+        {"/bin/false": "A dependency comes from git and has to be built: allow that with sandbox.install_scripts."},
+    )
+    tree = json.loads(Path(job.folder, "package-lock.json").read_bytes())["packages"]
+    fetched = _describe(job, tree)
+    scripted = [path.rpartition("node_modules/")[2] for path, about in tree.items() if about.get("hasInstallScript")]
+    if scripted and request.scripts:
+        job.report(f"running the install scripts of {', '.join(scripted)}")
+        tools = {f"npm_config_{name}": settings[name] for name in ("nodedir", "cafile") if settings.get(name)}
+        access = Access(tools, list(tools.values()), [PUBLIC_INTERNET])
+        job.run("running install scripts", [npm, "rebuild", *common, "--no-ignore-scripts"], access)
+    elif scripted:
+        job.report(f"did not run the install scripts of {', '.join(scripted)}; sandbox.install_scripts allows them")
+    inside = f"node_modules/{fetched.package}"
+    copies = f"{glob.escape(settings['cache'])}/_npx/*/{inside}"
+    habits.point_out_data(fetched.package, f"{job.folder}/{inside}", copies, job.report)
+    return replace(fetched, copies=copies)
+
+
+def _registry(job: Job, settings: dict[str, Any]) -> Access:
+    """npm never prints credentials, so the fetch gets the files that hold them and the variables that those name."""
+    files = [settings["userconfig"], settings["globalconfig"]]
+    text = "\n".join(map(head, files))
+    named = set(_REFERENCE.findall(text))
+    env = {
+        name: value for name, value in job.environ.items() if name in named or name.lower().startswith("npm_config_")
+    }
+    keys = [_REFERENCE.sub(lambda match: env.get(match[1], ""), path) for path in _KEY_FILE.findall(text)]
+    access = Access(env, [*files, *keys, *filter(None, [settings.get("cafile")])], [PUBLIC_INTERNET])
+    if settings.get("cafile"):
+        env["npm_config_cafile"] = settings["cafile"]  # a path with `~` means another file in the sandbox
+    access.reach(str(value) for name, value in settings.items() if name.endswith(("registry", "proxy")))
+    # A URL with a password in it is left out of the listing too.
+    access.reach([*re.findall(r"(?m)^[^;#\n]*(?:registry|proxy)[ \t]*=.*", text), *job.request.options])
+    access.reach([*env.values(), *job.request.specs])
+    return access
+
+
+def _describe(job: Job, tree: dict[str, Any]) -> Fetched:
+    name = job.request.package
+    if job.request.is_url:
+        names = [name for name, source in tree[""]["dependencies"].items() if ":" in source]
+        if len(names) != 1:
+            raise GuardError("only one package of an npx line can come from a URL")
+        name = names[0]
+    about = tree[f"node_modules/{name}"]
+    programs = {os.path.basename(command): file for command, file in about.get("bin", {}).items()}
+    default = default_program(name, programs)
+    return Fetched(name, str(about.get("version")), [default, *(each for each in programs if each != default)])

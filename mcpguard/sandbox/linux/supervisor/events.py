@@ -1,0 +1,87 @@
+"""Sends evidence to the guard, with repeats folded, and never waits for it."""
+
+import contextlib
+import marshal
+import os
+import select
+import threading
+
+from mcpguard.sandbox.linux.supervisor.loop import Loop
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mcpguard.sandbox.linux.supervisor.orders import Event
+
+_FOLD_SECONDS = 1.0
+_MAX_WAIT_SECONDS = 0.5  # the loop may have ended
+# Different events at a time. Past that a flood is counted by kind alone. Learning needs every path.
+_MAX_DISTINCT, _MAX_REFUSED_SYSCALLS = 20_000, 128
+_MAX_BACKLOG = 1 << 20
+
+
+class Events:
+    """The first of a kind goes out at once. Its repeats are counted, and go out together a second later."""
+
+    def __init__(self, loop: Loop, pipe: int) -> None:
+        self._loop, self._pipe = loop, pipe
+        self._repeats: dict[tuple[tuple[str, object], ...], int] = {}
+        self._noticed: set[str] = set()
+        self._backlog = bytearray()
+        os.set_blocking(pipe, False)
+
+    def report(self, event: "Event") -> None:
+        """From other threads. Waits until it is sent, so that it reaches the guard before the server's answer does."""
+        sent = threading.Event()
+        self._loop.post(lambda: self.add(event))
+        self._loop.post(sent.set)
+        sent.wait(_MAX_WAIT_SECONDS)
+
+    def add(self, event: "Event") -> None:
+        key = tuple(item for item in event.items() if item[0] not in ("count", "notice"))
+        room = _MAX_REFUSED_SYSCALLS if event["kind"] == "refused_syscall" else _MAX_DISTINCT
+        if key not in self._repeats and len(self._repeats) >= room:
+            key = (("kind", event["kind"]),)
+        if key in self._repeats or len(self._backlog) > _MAX_BACKLOG:
+            self._repeats[key] = self._repeats.get(key, 0) + event.get("count", 1)
+        else:
+            self._repeats[key] = 0
+            self._send({"count": 1, **dict(key), **self._news(event)})
+        self._loop.within(_FOLD_SECONDS, self._flush)
+
+    def _news(self, event: "Event") -> "Event":
+        """The user hears each notice once."""
+        news = {"count": event.get("count", 1)}
+        if (notice := event.get("notice")) and notice not in self._noticed and len(self._noticed) < _MAX_DISTINCT:
+            self._noticed.add(notice)
+            news["notice"] = notice
+        return news
+
+    def _flush(self) -> None:
+        if len(self._backlog) <= _MAX_BACKLOG:
+            self._send_repeats()
+        self._write()
+        if self._repeats or self._backlog:
+            self._loop.within(_FOLD_SECONDS, self._flush)
+
+    def _send_repeats(self) -> None:
+        repeated = {key: count for key, count in self._repeats.items() if count}
+        self._repeats = dict.fromkeys(repeated, 0)
+        for key, count in repeated.items():
+            self._send({**dict(key), "count": count, "within": 2 * _FOLD_SECONDS})
+
+    def _send(self, event: "Event") -> None:
+        packed = marshal.dumps(event)
+        self._backlog += len(packed).to_bytes(4) + packed
+        self._write()
+
+    def _write(self) -> None:
+        try:
+            with contextlib.suppress(BlockingIOError):
+                del self._backlog[: os.write(self._pipe, self._backlog)]
+        except BrokenPipeError:
+            self._backlog.clear()
+
+    def close(self) -> None:
+        self._send_repeats()
+        while self._backlog and select.select([], [self._pipe], [], _FOLD_SECONDS)[1]:
+            self._write()

@@ -1,5 +1,0 @@
-"""Servers that are started by `npx`, `uvx` or `pipx run`: fetched once, pinned, and run read-only."""
-
-from mcpguard.sandbox.packages.pinning import Pin, pinned, update
-
-__all__ = ["Pin", "pinned", "update"]

@@ -1,0 +1,183 @@
+"""Launcher lines, and the wrappers around them, as pure functions."""
+
+import contextlib
+import shlex
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mcpguard.errors import GuardError, UsageError
+from mcpguard.grants import Grants
+from mcpguard.launch.packages import flags, lines
+from mcpguard.launch.packages.request import Request, without_credentials
+from mcpguard.launch.programs import identify, prepare
+from mcpguard.launch.runtimes.lines import Entry, Line, entry, unwrap
+
+
+def line(text):
+    return Line(tuple(shlex.split(text)), cwd="/project")
+
+
+@pytest.mark.parametrize(
+    ("text", "request_", "command", "arguments"),
+    [
+        ("npx -y @org/server /data", Request("npm", "@org/server"), None, ["/data"]),
+        ("/usr/bin/npx --yes server@latest -y", Request("npm", "server"), None, ["-y"]),
+        ("npx -q --yes=true @org/server@v1.2.3", Request("npm", "@org/server", "1.2.3"), None, []),
+        ("npx server@^1.2 -- x", Request("npm", "server", "^1.2"), None, ["--", "x"]),
+        ("npx server@beta", Request("npm", "server", "beta"), None, []),
+        ("npx -p a@1 --package=b@2 run-it x", Request("npm", "a", "1", others=("b@2",)), "run-it", ["x"]),
+        ("npx --registry http://r.test s", Request("npm", "s", options=("--registry=http://r.test",)), None, []),
+        ("npx org/repo#main", Request("npm", "github:org/repo#main"), None, []),
+        ("npm exec -y -- server --port 1", Request("npm", "server"), None, ["--port", "1"]),
+        ("npm --silent x server --yes one -- --two", Request("npm", "server"), None, ["one", "--two"]),
+        ("uvx My_Server --from x", Request("uv", "my-server"), None, ["--from", "x"]),
+        ("uvx server@1.2", Request("uv", "server", "==1.2"), None, []),
+        ("uvx server@latest", Request("uv", "server"), None, []),
+        ("uvx 'server[a, b] >= 1, < 2'", Request("uv", "server", ">=1,<2", "[a,b]"), None, []),
+        ("uvx --from server==1 -p 3.12 go", Request("uv", "server", "==1", python="3.12"), "go", []),
+        ("uvx --with 'a>1,<3,b[x,y]' -w c s", Request("uv", "s", others=("a>1,<3", "b[x,y]", "c")), None, []),
+        ("uvx -c pins.txt s", Request("uv", "s", options=("--constraints=/project/pins.txt",)), None, []),
+        ("uvx --from git+https://g.test/o/r go", Request("uv", "git+https://g.test/o/r"), "go", []),
+        ("uv -q tool run --refresh server x", Request("uv", "server"), None, ["x"]),
+        ("pipx run --no-cache server==2 x", Request("pip", "server", "==2"), None, ["x"]),
+        ("pipx run --spec s --pip-args='--pre' go", Request("pip", "s", options=("--pre",)), "go", []),
+    ],
+)
+def test_launcher_lines(text, request_, command, arguments):
+    launch = lines.parse(line(text))
+    assert (launch.request, launch.command, list(launch.arguments)) == (request_, command, arguments)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("npx --frobnicate server", "flag --frobnicate is not one"),
+        ("npx -c 'server x'", "flag -c is not one"),
+        ("npx --yes=false server", "flag --yes=false is not one"),
+        ("npm exec server --port 1", "flag --port is not one"),
+        ("uvx --env-file .env server", "flag --env-file is not one"),
+        ("pipx run --pip-args=--target=/x server", "flag --target is not one"),
+        ('pipx run "--pip-args=\'" server', "cannot read"),
+        ("npx -y", "names nothing to run"),
+        ("uvx --from", "needs a value"),
+        ("npx ./server", "neither a package"),
+        ("npx server.tgz", "neither a package"),
+        ("npx a@file:../b", "neither a package"),
+        ("uvx --from /src/server go", "neither a package"),
+        ("uvx --with=-e. server", "neither a package"),
+        ("docker run -i --rm image", "cannot be confined from outside.*--no-sandbox"),
+        ("env A=1 podman run image", "cannot be confined from outside.*--no-sandbox"),
+        ("sh -c 'echo; docker run $IMAGE'", "cannot be confined from outside"),
+        ("sh -c 'npx -y server $TOKEN'", "give that line as the command"),
+        ("bash -lc 'node server.js'", "start-up files"),
+        ("env -i node server.js", "flag -i hides"),
+        ("pnpm dlx server", "write the line with npx"),
+    ],
+)
+def test_what_cannot_be_carried_is_refused_with_the_cause(text, cause):
+    identity = identify(shlex.split(text), None)
+    with pytest.raises(UsageError, match=cause):
+        prepare(identity, Grants(), confined=True, report=print)
+
+
+def test_a_container_line_runs_as_typed_without_the_sandbox(tmp_path):
+    docker = tmp_path / "docker"
+    docker.touch(0o755)
+    command = [str(docker), "run", "-i", "--rm", "-e", "TOKEN", "--network=none", "org/server:1.2", "stdio"]
+    identity = identify(command, None)
+    assert identity.name == "org/server"
+    assert prepare(identity, Grants(), confined=False, report=print).argv == tuple(command)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "kind", "source"),
+    [
+        ("npx -y @org/server-x@1 /data", "server-x", "npm", "@org/server-x"),
+        ("npx @playwright/mcp --init-script a.js", "playwright-mcp", "npm", "@playwright/mcp"),
+        ("env A=1 sh -c 'exec uvx Server_X'", "server-x", "pypi", "server-x"),
+        ("python3 -u -X utf8 -m weather.server --x", "weather.server", "program", "weather.server"),
+        ("python3 /srv/weather.py", "weather", "program", "/srv/weather.py"),
+        ("sh -c 'cd /srv/weather && node dist/index.js'", "weather", "program", "/srv/weather/dist/index.js"),
+        ("uv run --no-project --with mcp mcp run /srv/notes.py", "notes", "program", "/srv/notes.py"),
+        ("npx -y tsx /srv/notes.ts", "notes", "program", "/srv/notes.ts"),
+    ],
+)
+def test_identity(text, name, kind, source):
+    identity = identify(shlex.split(text), None)
+    assert (identity.name, identity.kind, identity.source) == (name, kind, source)
+
+
+def test_a_key_follows_the_package_and_name_only():
+    def key(text, name=None):
+        return identify(shlex.split(text), name).key
+
+    assert key("npx -y server /a") == key("npm exec server@2 /b") != key("npx -y other /a")
+    assert key("npx server") != key("npx server", "second")
+    assert key("sh -c 'one | two'") != key("sh -c 'three | four'")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("python -W ignore -u s.py a", Entry(4)),
+        ("python3.12 -umserver", Entry(module="server")),
+        ("python -c 'import s' s.py", Entry()),
+        ("node -r dotenv/config --no-warnings s.js t.js", Entry(4)),
+        ("node -e 1 s.js", Entry()),
+        ("bash -e s.sh", Entry(2)),
+        ("bash -ec s.sh", Entry()),
+        ("java -Xmx1g -jar s.jar", Entry(3)),
+        ("server --config s.py", Entry()),
+    ],
+)
+def test_what_an_interpreter_runs(text, expected):
+    assert entry(line(text)) == expected
+
+
+def test_wrappers_come_off():
+    inner = unwrap(line("""env A=1 bash -c 'cd sub && export B="x y"; C=3 exec server "$HOME/a" ~/b'"""))
+    assert (inner.cwd, inner.env) == ("/project/sub", {"A": "1", "B": "x y", "C": "3"})
+    assert inner.words == ("server", inner.environ["HOME"] + "/a", inner.environ["HOME"] + "/b")
+
+
+def test_credentials_leave_urls():
+    assert without_credentials("-i=https://me:p@ss@r.test/a@1?key=1#x y") == "-i=https://r.test/a@1#x y"
+
+
+texts = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)
+known = st.sampled_from(
+    sorted({*flags.NPX, *flags.UVX, *flags.UV_RUN, *flags.PIPX, "--", "-c", "-m", "run", "tool", "exec", "a@1", "s.py"})
+)
+launchers = st.sampled_from(["npx", "npm", "uvx", "uv", "pipx", "env", "sh", "python3", "node", "docker"])
+
+
+@given(launchers, st.lists(known | texts, max_size=6))
+def test_any_line_has_an_identity_or_a_clear_error(launcher, words):
+    with contextlib.suppress(GuardError):
+        assert identify([launcher, *words], None).command == (launcher, *words)
+
+
+@given(st.sampled_from(["npx -y", "npm exec --", "uvx", "uv tool run", "pipx run"]), st.lists(known | texts))
+def test_the_servers_arguments_are_never_read_as_the_launchers(launcher, arguments):
+    launch = lines.parse(Line((*launcher.split(), "server", *arguments)))
+    assert (launch.request.specs, launch.request.options) == (("server",), ())
+    assert list(launch.arguments) == arguments
+
+
+@given(st.sampled_from(["npx -p", "uvx --with", "uvx --from", "pipx run --spec"]), texts)
+def test_no_package_becomes_a_flag_or_a_local_path(launcher, spec):
+    with contextlib.suppress(UsageError):
+        request = lines.parse(Line((*launcher.split(), spec, "server"))).request
+        assert all(spec[0] not in "-./~" for spec in request.specs)
+
+
+@given(st.text("ab '\"\\$~/;&#*=\n{}!", max_size=10))
+def test_a_script_that_is_unwrapped_means_what_it_means_to_the_shell(text):
+    script = f"printf '<%s>' x {text}"
+    inner = unwrap(Line(("sh", "-c", script)))
+    if inner.name == "printf":
+        by_shell = subprocess.run(["sh", "-c", script], capture_output=True, text=True).stdout
+        assert by_shell == "".join(f"<{word}>" for word in inner.words[2:])

@@ -1,0 +1,34 @@
+"""Runs one command through `launch()`. As a script it prints the outcome, so that it can run in another namespace."""
+
+import json
+import os
+import select
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from mcpguard.grants import Grants, HostGrant
+from mcpguard.launch import programs
+from mcpguard.sandbox.launch import launch
+
+
+def run(command, network):
+    grants = Grants(network=tuple(map(HostGrant.parse, network)))
+    program = programs.prepare(programs.identify(command, "client"), grants, confined=True, report=lambda _: None)
+    server = launch(program, grants)
+    with ThreadPoolExecutor() as pool:
+        stdout, stderr, events = pool.submit(_text, server.stdout), pool.submit(_text, server.stderr), []
+        status = pool.submit(server.wait)
+        while select.select([server.events], [], []) and (more := server.read_events()) is not None:
+            events += more
+        outcome = {"status": status.result(), "stdout": stdout.result(), "stderr": stderr.result(), "events": events}
+    server.close()
+    return outcome
+
+
+def _text(pipe):
+    os.set_blocking(pipe, True)
+    return b"".join(iter(lambda: os.read(pipe, 1 << 16), b"")).decode()
+
+
+if __name__ == "__main__":
+    json.dump(run(*json.loads(sys.argv[1])), sys.stdout)
