@@ -81,3 +81,6 @@ class Grants:
     memory_ceiling: int | None = None
     """Lowers the profile's limit where `memory` is None, and never raises it."""
     processes_ceiling: int | None = None
+    disk: int | None = None
+    """Bytes that the server's private folders may hold. None leaves it to the profile."""
+    disk_ceiling: int | None = None

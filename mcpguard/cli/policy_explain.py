@@ -135,7 +135,7 @@ def _merged(policy: Policy) -> Object:
             "write": list(grants.write),
             "network": list(map(str, grants.network)),
             "env": [*grants.env, *(f"{name}={value}" for name, value in grants.settings.items())],
-            "limits": {"memory": grants.memory, "processes": grants.processes},
+            "limits": {"memory": grants.memory, "processes": grants.processes, "disk": grants.disk},
             "protect": grants.protect,
             "install_scripts": grants.install_scripts,
         },

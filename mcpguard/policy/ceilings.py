@@ -23,6 +23,7 @@ class Ceiling:
     profiles: Sequence[str] | None = None
     memory: int | None = None
     processes: int | None = None
+    disk: int | None = None
     protect: bool = False
     install_scripts: bool = True
 
@@ -74,6 +75,8 @@ class Ceiling:
             yield f"a memory limit of {memory:,} bytes", [f"{self.memory:,}"]
         if self.processes and (processes := grants.processes or grants.processes_ceiling or 0) > self.processes:
             yield f"a limit of {processes} processes", [self.processes]
+        if self.disk and (disk := grants.disk or grants.disk_ceiling or 0) > self.disk:
+            yield f"a disk limit of {disk:,} bytes", [f"{self.disk:,}"]
         if self.protect and not grants.protect:
             yield "`protect: false`", ["only `protect: true`"]
         if grants.install_scripts and not self.install_scripts:

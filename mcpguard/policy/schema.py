@@ -112,7 +112,13 @@ _CONTENT = section(
     }
 )
 
-_RESOURCES = section({"memory": (SIZE, "For example 2GiB."), "processes": (COUNT, "Processes and threads.")})
+_RESOURCES = section(
+    {
+        "memory": (SIZE, "For example 2GiB."),
+        "processes": (COUNT, "Processes and threads."),
+        "disk": (SIZE, "What its private folders may hold."),
+    }
+)
 _VARIABLE = scalars.shaped(r"[A-Za-z_]\w*(=.*)?", "a variable's NAME, or NAME=VALUE for a setting that is no secret")
 _SANDBOX = section(
     {

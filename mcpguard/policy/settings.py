@@ -138,6 +138,8 @@ def grants(layers: Sequence[Layer], flags: Grants) -> Grants:
         install_scripts=all(scripts or [flags.install_scripts]),
         memory_ceiling=flags.memory_ceiling or _lowest_ceiling(enforcing, "memory"),
         processes_ceiling=flags.processes_ceiling or _lowest_ceiling(enforcing, "processes"),
+        disk=_limit(enforcing, "disk", flags.disk),
+        disk_ceiling=flags.disk_ceiling or _lowest_ceiling(enforcing, "disk"),
     )
 
 

@@ -100,6 +100,7 @@ def test_grants_add_up_and_limits_do_not(load):
         ("env: [GIT_*]", "env: GIT_DIR=x", "env: LD_PRELOAD=x"),
         ("profiles: [default]", "profile: default", "profile: browser"),
         ("limits: {memory: 1GiB}", "limits: {memory: 1GB}", "limits: {memory: 2GiB}"),
+        ("limits: {disk: 1GiB}", "limits: {disk: 1GB}", "limits: {disk: 2GiB}"),
         ("limits: {processes: 9}", "limits: {processes: 9}", "limits: {processes: 10}"),
         ("protect: true", "protect: true", "protect: false"),
         ("protect: true", "write: /a/.git", "write: /a/.git/hooks"),
