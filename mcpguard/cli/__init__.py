@@ -1,6 +1,7 @@
 """The `mcpguard` command. Each subcommand is imported only when it runs."""
 
 import importlib
+import os
 
 import click
 
@@ -39,8 +40,26 @@ class _LazyCommands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
 
+def _turn_on_diagnostics(_context: click.Context, _option: click.Parameter, verbose: bool) -> None:
+    if verbose or os.environ.get("MCPGUARD_LOG", "").strip().lower() == "debug":
+        from mcpguard import diagnostics, notices
+
+        if not diagnostics.enabled:
+            diagnostics.turn_on(notices.redactor(), notices.show)
+
+
+verbose_option = click.option(
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=_turn_on_diagnostics,
+    help="Print redacted diagnostics on stderr, as MCPGUARD_LOG=debug does.",
+)
+
+
 @click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="mcpguard")
+@verbose_option
 def cli() -> None:
     """Run MCP servers in a sandbox, under a policy, on the record."""
 

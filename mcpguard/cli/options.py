@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from mcpguard.app.startup import Invocation
+from mcpguard.cli import verbose_option
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants, HostGrant
 
@@ -27,6 +28,7 @@ _OPTIONS = [
     click.option("--name", help="Tell two instances of one server apart."),
     click.option("--log-dir", metavar="DIR", help="Keep the log here."),
     click.option("--no-sandbox", is_flag=True, help="Run the server unconfined. Rules and the log still apply."),
+    verbose_option,
     click.argument("command", nargs=-1, metavar="-- COMMAND..."),
 ]
 
