@@ -1,5 +1,6 @@
 """The requests in flight. Each gets exactly one answer, unless it is cancelled."""
 
+import itertools
 from collections import deque
 from collections.abc import Iterator
 
@@ -20,6 +21,7 @@ class Calls:
     def __init__(self, world: World, outlet: Outlet) -> None:
         self._now = world.now
         self._outlet = outlet
+        self._keys = itertools.count(1)
         self._ended: deque[tuple[float, RequestId, str, str | None]] = deque(maxlen=_MAX_NAMED)
         self._open: dict[Direction, dict[object, Call]] = {TO_SERVER: {}, TO_HOST: {}}
         self._large: dict[Direction, dict[object, int]] = {TO_SERVER: {}, TO_HOST: {}}
@@ -41,6 +43,19 @@ class Calls:
                 raise Refusal(f"Requests of more than {_MAX_HELD_BYTES // 2**20} MiB in all are already in flight.")
             large[call.id], call.is_large = size, True
         calls[call.id] = call
+
+    def begin(self, call: Call, wire: bytes) -> None:
+        """The request is about to be forwarded."""
+        call.awaits_peer = True
+        if call.direction is TO_SERVER:
+            call.key = next(self._keys)
+            self._outlet.begin_call(call.key, wire)
+
+    def end(self, call: Call, answer: bytes | None) -> None:
+        """The server has answered the call, or nobody waits for its answer any more."""
+        if call.key is not None:
+            key, call.key = call.key, None
+            call.notices += tuple(self._outlet.end_call(key, answer))
 
     def find(self, direction: Direction, id: Json) -> Call | None:
         return self._open[direction].get(id) if is_id(id) else None
@@ -69,6 +84,7 @@ class Calls:
         return [{"id": id, "method": method, "tool": tool} for id, method, tool in named[-_MAX_NAMED:]]
 
     def close(self, call: Call, answer: Encoded | None) -> None:
+        self.end(call, None)
         calls = self._open[call.direction]
         if calls.get(call.id) is call:
             del calls[call.id]

@@ -16,6 +16,7 @@ from mcpguard.protocol.messages import NOTIFICATION, REQUEST, RESULT, member
 from mcpguard.protocol.methods import HANDSHAKES, MULTI_ROUND
 
 _UNTRUSTED = frozenset({"untrusted"})
+_DEFINING = HANDSHAKES | {"tools/list", "prompts/list", "resources/templates/list", "skills/list"}
 
 
 class Checks:
@@ -41,9 +42,8 @@ class Checks:
 
     def run(self, passage: Passage) -> None:
         screen = self.screens[passage.direction]
-        passage.findings = self._scanner.scan(
-            passage.sent, passage.wire, screen.profile, definition=passage.method == "skills/list"
-        )
+        defines = passage.kind is RESULT and passage.method in _DEFINING
+        passage.findings = self._scanner.scan(passage.sent, passage.wire, screen.profile, definition=defines)
         if passage.direction is TO_SERVER:
             self._check_from_host(passage, screen)
         else:
@@ -67,8 +67,6 @@ class Checks:
             if call.method == "tools/call" and call.target is not None:
                 if labels := self.policy.labels_for(call.target):
                     self._world.add_labels(labels)
-                if not result or result.get("isError"):
-                    self._outlet.call_failed(call, passage.wire[:2000].decode(errors="ignore"))
                 if "content" not in result:
                     self._tasks.note(result, call.target)
             if result.get("resultType") == "input_required" and call.method in MULTI_ROUND:

@@ -52,6 +52,8 @@ class Call:
     logged_target: str | None = None
     awaits_peer: bool = False
     """Forwarded and unanswered. No response counts otherwise."""
+    key: int | None = None
+    """Names the call to the sandbox while the server works on it."""
     batch: Batch | None = None
     is_large: bool = False
     notices: tuple[str, ...] = ()

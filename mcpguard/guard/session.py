@@ -7,7 +7,6 @@ writes the record and only then forwards. Whatever raises on the way ends in `Re
 from collections.abc import Callable
 from functools import partial
 
-from mcpguard.background import WORTH_A_THREAD
 from mcpguard.detect.scanner import Scanner
 from mcpguard.errors import GuardError
 from mcpguard.guard.call_rules import subject
@@ -24,7 +23,7 @@ from mcpguard.protocol import batches, revisions
 from mcpguard.protocol.batches import Batch, Encoded
 from mcpguard.protocol.messages import NOTIFICATION, REQUEST, Code, Remains, classify, member, without
 from mcpguard.protocol.methods import CANCELLED, SUBSCRIPTION, TARGETS
-from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse, parse_output
+from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
 
 _ROUND_KEYS = ("requestState", "inputResponses")
 
@@ -33,7 +32,6 @@ class Session:
     def __init__(self, server: str, policy: Policy, scanner: Scanner, world: World, outlet: Outlet) -> None:
         self._world = world
         self._outlet = outlet
-        self._read_ahead = scanner.read_ahead
         self._calls = Calls(world, outlet)
         self._checks = Checks(server, policy, scanner, world, outlet)
         self._journal = Journal(self._checks, scanner, world, outlet)
@@ -49,7 +47,7 @@ class Session:
 
     def receive(self, direction: Direction, line: bytes) -> None:
         try:
-            value, wire = parse_output(line, self._read_ahead) if direction is TO_HOST else parse(line)
+            value, wire = parse(line)
         except Malformed as fault:
             self._replies.reject_line(direction, line, fault)
             return
@@ -182,6 +180,7 @@ class Session:
             passage.wire = encode(passage.sent)
         passage.call, passage.method = call, call.method
         self.has_answered |= passage.direction is TO_HOST
+        self._calls.end(call, passage.wire)
         self._pass(passage)
 
     # The way through
@@ -206,8 +205,6 @@ class Session:
     def _pass(self, passage: Passage, agreed: Hold | None = None) -> None:
         if self._halted:
             raise Refusal(self._halted)
-        if len(passage.wire) > WORTH_A_THREAD and passage.direction is TO_HOST:
-            self._outlet.expect_record(passage.wire)
         self._checks.run(passage)
         call = passage.call
         if passage.questions and (prompt := self._consent.seek(passage, agreed)):
@@ -226,7 +223,7 @@ class Session:
                 return
             self._calls.close(call, None)
         elif call:
-            call.awaits_peer = True
+            self._calls.begin(call, wire)
         if batched is None:
             self._outlet.send(passage.direction, wire, message)
         else:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from mcpguard.detect.findings import Finding
-from mcpguard.guard.passage import Call, Direction
+from mcpguard.guard.passage import Direction
 from mcpguard.protocol.wire import Json, Object
 
 
@@ -111,9 +111,6 @@ class World(Protocol):
 class Outlet(Protocol):
     def send(self, direction: Direction, wire: bytes, message: Json) -> None: ...
 
-    def expect_record(self, wire: bytes) -> None:
-        """A large message from the server is about to be checked, and will most likely be recorded as it is."""
-
     def record_message(self, fields: Object, wire: bytes, *, whole: bool) -> None:
         """Raises if the record could not be kept, as does `record`."""
 
@@ -122,7 +119,10 @@ class Outlet(Protocol):
     def stray(self, line: bytes) -> None:
         """Server output that is no message, such as a banner."""
 
-    def call_failed(self, call: Call, error: str) -> None: ...
+    def begin_call(self, key: int, wire: bytes) -> None: ...
+
+    def end_call(self, key: int, wire: bytes | None) -> Sequence[str]:
+        """Returns redacted notices for the model."""
 
     def listed(self, entries: Sequence[Listed]) -> None: ...
 

@@ -3,15 +3,14 @@
 import contextlib
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import re2
 
 from mcpguard.audit.writer import LogError, SessionLog
 from mcpguard.detect.scanner import Scanner
-from mcpguard.guard.passage import TO_HOST, TO_SERVER, Call, Direction
+from mcpguard.guard.passage import TO_HOST, TO_SERVER, Direction
 from mcpguard.notices import as_notice
-from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Json, Object
 from mcpguard.terminal import printable
 from mcpguard.transport import console
@@ -49,7 +48,7 @@ class LiveOutlet:
     ) -> None:
         self._senders = {TO_HOST: host.send, TO_SERVER: server.send}
         self.listed = host.listed
-        self.expect_record = log.expect
+        self.begin_call = server.begin_call
         self._server = server
         self._log = log
         self._scanner = scanner
@@ -96,15 +95,9 @@ class LiveOutlet:
             told.add(hash(text))
             console.show(as_notice(self._scanner.scrub(text)[:_LONGEST_NOTICE]))
 
-    def call_failed(self, call: Call, error: str) -> None:
-        paths = [
-            value
-            for key, value in member(call.params, "arguments").items()
-            if type(value) is str and len(value) < 4096 and value.isprintable()
-            if value.startswith(("/", "~/")) or any(word in key.lower() for word in ("path", "dir", "file"))
-        ]
-        if paths and (cause := self._server.explain_failed_call(paths[:10], error)):
-            self.tell_user(f"a call to {call.logged_target} failed, and {cause}")
+    def end_call(self, key: int, wire: bytes | None) -> Sequence[str]:
+        notices = self._server.end_call(key, wire)
+        return notices and [printable(self._scanner.scrub(notice))[:_LONGEST_NOTICE] for notice in notices]
 
     def stray(self, line: bytes) -> None:
         if line.strip():

@@ -89,9 +89,15 @@ class ServerPeer(Peer):
         """The likely cause of a death at start."""
         return None
 
-    def explain_failed_call(self, paths: Sequence[str], error: str) -> str | None:
-        """The grant that one of a failed call's paths lacks."""
-        return None
+    def begin_call(self, key: int, wire: bytes) -> None:
+        """A request of the host's is about to be sent. No other call of this session has the same `key`."""
+
+    def end_call(self, key: int, wire: bytes | None) -> Sequence[str]:
+        """Called once for each begun call, with the server's answer, or with None if no answer will be used.
+
+        Returns sentences for the model, which are redacted and added to the answer.
+        """
+        return ()
 
     async def stop(self, *, hurry: bool = False) -> int:
         """Ends the server and returns its exit status. With `hurry`, it gets no time to finish by itself."""
