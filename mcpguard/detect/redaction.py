@@ -4,9 +4,11 @@ import base64
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 
 from mcpguard.detect import encodings
-from mcpguard.detect.findings import Category, Finding, Json
+from mcpguard.detect.findings import Category, Finding, Json, Path
 from mcpguard.detect.markers import Markers, marker
 from mcpguard.detect.search import utf8
 
@@ -30,6 +32,22 @@ def redact(value: Json, findings: Iterable[Finding], markers: Markers) -> Json:
                 edits = edits.below[step]
             (edits.in_key if finding.in_key else edits.in_string).append(finding)
     return _apply(value, root, markers)
+
+
+def originals(value: Json, findings: Iterable[Finding], markers: Markers) -> dict[str, set[str]]:
+    """What each marker that `redact` would write stands for. One secret can be spelled in several ways."""
+    strings: defaultdict[tuple[Path, bool], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        if finding.category is not Category.MARKER:
+            strings[finding.path, finding.in_key].append(finding)
+    replaced: defaultdict[str, set[str]] = defaultdict(set)
+    for (path, in_key), own in strings.items():
+        string = str(path[-1]) if in_key else reduce(getitem, path, value)
+        for start, end, group in _groups(own):
+            stretch = string[start:end]
+            if not _inside_base64(stretch, group):  # such a marker cannot be read, so it is never handed back
+                replaced[_replacement(stretch, group, markers)].add(stretch)
+    return dict(replaced)
 
 
 def _apply(value: Json, edits: _Edits, markers: Markers) -> Json:
@@ -58,7 +76,8 @@ def _rename(value: dict[str | int, Json], names: dict[str | int, str]) -> dict[s
     return {names.get(key, key): item for key, item in value.items()}
 
 
-def _redact_string(string: str, findings: list[Finding], markers: Markers) -> str:
+def _groups(findings: list[Finding]) -> list[tuple[int, int, list[Finding]]]:
+    """Findings that overlap share one marker."""
     groups: list[list[Finding]] = []
     ends: list[int] = []
     for finding in sorted(findings, key=lambda finding: (finding.start, -finding.end, not finding.provider)):
@@ -68,19 +87,27 @@ def _redact_string(string: str, findings: list[Finding], markers: Markers) -> st
         else:
             groups.append([finding])
             ends.append(finding.end)
+    return [(group[0].start, end, group) for group, end in zip(groups, ends, strict=True)]
+
+
+def _redact_string(string: str, findings: list[Finding], markers: Markers) -> str:
     pieces: list[str] = []
     position = 0
-    for group, end in zip(groups, ends, strict=True):
-        start = group[0].start
+    for start, end, group in _groups(findings):
         pieces += string[position:start], _replacement(string[start:end], group, markers)
         position = end
     return "".join(pieces) + string[position:]
 
 
+def _inside_base64(stretch: str, group: list[Finding]) -> list[Finding]:
+    """The findings' places in the decoded text, if the stretch is base64 that must stay base64."""
+    inner = [finding.inner for finding in group if finding.inner and finding.end - finding.start == len(stretch)]
+    return inner if len(inner) == len(group) else []
+
+
 def _replacement(stretch: str, group: list[Finding], markers: Markers) -> str:
     first = group[0]
-    inner = [finding.inner for finding in group if finding.inner and finding.end - finding.start == len(stretch)]
-    if len(inner) == len(group):
+    if inner := _inside_base64(stretch, group):
         decoded = encodings.decode_base64(stretch.encode()).decode("latin-1")  # inner offsets count bytes
         return base64.b64encode(_redact_string(decoded, inner, markers).encode("latin-1")).decode()
     return marker(first.kind, first.fingerprint or markers.fingerprint(utf8(stretch)))

@@ -97,6 +97,10 @@ class Scanner:
         """A value with markers in place of the findings. `value` itself is left as it was."""
         return redaction.redact(value, findings, self._markers)
 
+    def originals(self, value: Json, findings: Iterable[Finding]) -> dict[str, set[str]]:
+        """For each marker that `redact` writes, the texts that it replaces."""
+        return redaction.originals(value, findings, self._markers)
+
     def scrub(self, value: Json) -> Json:
         """Redact everything that may be a secret, for text that is stored or shown."""
         text = document.from_value(value)

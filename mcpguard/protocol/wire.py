@@ -1,5 +1,6 @@
 """Strict JSON. Peers only ever get our own encoding of what we parsed, so they cannot read it another way."""
 
+import codecs
 import json
 import re
 import secrets
@@ -25,6 +26,7 @@ class Malformed(Exception):
 
 def parse(line: bytes) -> tuple[Json, bytes]:
     """The value and its canonical bytes. Refuses duplicate keys, NaN, bad UTF-8 and nesting past 200."""
+    line = line.removeprefix(codecs.BOM_UTF8)  # .NET and PowerShell start their output with one
     try:
         value = _decode(line)
     except ValueError as error:
