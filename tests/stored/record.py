@@ -17,7 +17,13 @@ from tests.support import NOBODY, Account
 
 
 class Anonymous(Account):
-    """Logs name their user and their machine."""
+    """Logs name their user and their machine, and pins the folder of their launcher."""
+
+    programs = Path(sys.argv[1]).parent
+
+    @property
+    def env(self):
+        return super().env | {"PATH": f"{self.programs}:/usr/bin:/bin"}
 
     @property
     def prefix(self):
@@ -34,6 +40,9 @@ def record(account, mcpguard, policies):
     with scene.registry_offering("1.0.0") as registry:
         calls = [("note", "Kept. "), ("echo", "caf\u00e9"), ("echo", "/a.pem"), ("leak", ""), *scene.APPROVED]
         answers = scene.session(account, mcpguard, registry, calls)
+        scene.ledger_session(account, mcpguard, registry, ["Kept. "])
+        # Its log stays out, so that the tests have one log to ask questions of.
+        max((account.home / scene.STATE).glob("logs/*.jsonl"), key=os.path.getmtime).unlink()
     keyboard, terminal = pty.openpty()
     for held in answers[-len(scene.APPROVED) :]:
         os.write(keyboard, b"y\n")
@@ -53,7 +62,9 @@ def record(account, mcpguard, policies):
     release = scene.HERE / run("--version").split()[-1]
     keys = shutil.ignore_patterns("redaction-v1.key", "log-key.json")
     shutil.copytree(account.home / scene.STATE, release / "state", ignore=keys)
-    shutil.copytree(account.home / scene.DATA, release / "data", symlinks=True)
+    # uv's own files in a venv are not ours to keep, and nothing reads them. Bytecode is made again.
+    foreign = shutil.ignore_patterns("*activate*", "pydoc.bat", "_virtualenv.*", "__pycache__", ".gitignore", "*.TAG")
+    shutil.copytree(account.home / scene.DATA, release / "data", symlinks=True, ignore=foreign)
     shutil.copytree(policies, release / "policies")
     for name in ("mcp.json", "bundle.json"):
         shutil.copy(account.folder / name, release)

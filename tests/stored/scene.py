@@ -1,4 +1,4 @@
-"""The user whose files each release records. Changing any of this would disown the folders that exist."""
+"""The user whose files each release records. Add to this, but change nothing that the existing folders rely on."""
 
 import contextlib
 import hashlib
@@ -21,6 +21,11 @@ POLICY = """\
 ask: [{id: ask-first, tool: erase}]
 deny: [{id: no-keys, tool: "*", arguments: {text: {glob: "**/*.pem"}}}]
 """
+# For the server from a Python index, which releases since 0.2.0 record. Its first result sets a label.
+LEDGER_POLICY = """\
+labels: {private: [enter]}
+deny: [{id: not-after-private, tool: enter, after: [private], arguments: {text: {glob: "public*"}}}]
+"""
 # Only the backup knows how the command was spelt.
 CONFIG = b'{"mcpServers": {\r\n  // mine\r\n  "notebook": {"command":   "note\\u0062ook" }}}'
 
@@ -40,6 +45,7 @@ def bundle_key():
 
 def furnish(account):
     (account.folder / "policy.yaml").write_text(POLICY)
+    (account.folder / "ledger.yaml").write_text(LEDGER_POLICY)
     state = account.home / STATE
     state.mkdir(parents=True, exist_ok=True)
     (state / "redaction-v1.key").write_bytes(derived("redaction"))
@@ -50,6 +56,7 @@ def furnish(account):
 def registry_offering(version):
     with Registry() as registry:
         registry.publish_npm("stored-notebook", version, {"cli.js": (HERE / "server.js").read_text()})
+        registry.publish_wheel("ledger", version, {"ledger.py": (HERE / "server.py").read_text()})
         yield registry
         registry.shutdown()
 
@@ -62,13 +69,24 @@ def protected_server():
 
 
 def session(account, mcpguard, registry, calls, *flags):
-    """The answers to `tools/list` and to each (tool, text), in one run of the server."""
-    requests = [request(1, "tools/list"), *(call(id, tool, text=text) for id, (tool, text) in enumerate(calls, 2))]
-    messages = [request(0, "initialize", **HELLO), notification("notifications/initialized"), *requests]
+    """The answers to `tools/list` and to each (tool, text), in one run of the server from npm."""
     # An approval is tied to the path of its rule, and this one is the same in any folder.
     policy = "/proc/self/cwd/policy.yaml"
     command = [mcpguard, "run", "-p", policy, "--env", "LEAKED", *flags, "--", "npx", "-y", "stored-notebook"]
-    env = account.env | {"npm_config_registry": registry.url, "LEAKED": SECRET}
+    return _converse(account, command, {"npm_config_registry": registry.url, "LEAKED": SECRET}, calls)
+
+
+def ledger_session(account, mcpguard, registry, texts):
+    """The answer to a call with each text, in one run of the server from a Python index."""
+    command = [mcpguard, "run", "-p", "ledger.yaml", "--", "uvx", "ledger"]
+    calls = [("enter", text) for text in texts]
+    return _converse(account, command, {"UV_DEFAULT_INDEX": f"{registry.url}/simple"}, calls)[1:]
+
+
+def _converse(account, command, variables, calls):
+    requests = [request(1, "tools/list"), *(call(id, tool, text=text) for id, (tool, text) in enumerate(calls, 2))]
+    messages = [request(0, "initialize", **HELLO), notification("notifications/initialized"), *requests]
+    env = account.env | variables
     account.own()
     answers = []
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

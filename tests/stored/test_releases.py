@@ -1,10 +1,14 @@
 """Today's code opens what each release stored."""
 
+import contextlib
 import csv
 import hashlib
 import json
+import os
 import re
 import shutil
+import sqlite3
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,6 +57,28 @@ def session(me, release):
     with scene.registry_offering("2.0.0") as registry:
         yield lambda calls, *flags: scene.session(me, MCPGUARD, registry, calls, *flags)
         assert registry.requests == []
+
+
+@pytest.fixture
+def ledger_session(me, release):
+    """The same for the server from a Python index."""
+    venv = next((me.home / scene.DATA).glob("packages/ledger-*/installs/*"), None)
+    if venv is None:
+        pytest.skip("this release's folder has no Python package")
+    relocate(venv)
+    with scene.registry_offering("2.0.0") as registry:
+        yield lambda *texts: [words_of(answer) for answer in scene.ledger_session(me, MCPGUARD, registry, texts)]
+        assert registry.requests == []
+
+
+def relocate(venv):
+    """A venv names its own folder and its Python, and both are others now."""
+    python = Path(sys.executable).resolve()
+    for file, old, new in [("bin/ledger", "#!.*", f"#!{venv}/bin/python"), ("pyvenv.cfg", "/usr/bin", python.parent)]:
+        (venv / file).write_text(re.sub(old, str(new), (venv / file).read_text()))
+    (venv / "bin/python").unlink()
+    (venv / "bin/python").symlink_to(python)
+    next(venv.glob("lib/python*")).rename(venv / "lib/python{}.{}".format(*sys.version_info))
 
 
 def log_of(release):
@@ -118,6 +144,19 @@ def test_standing_approvals_hold_for_their_calls_only(me, session, monkeypatch):
 def test_the_pinned_package_runs_in_its_old_home(session, output):
     assert words_of(session([("note", "Added.")])[1]) == "Kept. Added."
     assert re.search(r"stored-notebook.*1\.0\.0", output("pins", "list"))
+
+
+def test_the_pinned_python_package_runs_in_its_old_home(ledger_session, output):
+    assert ledger_session("public note") == ["1.0.0: Kept. public note"]
+    assert re.search(r"ledger.*1\.0\.0", output("pins", "list"))
+
+
+def test_a_label_holds_for_a_host_that_has_run_since_before_the_upgrade(me, ledger_session):
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    started = Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]
+    with contextlib.closing(sqlite3.connect(me.home / scene.STATE / "state.db")) as state, state:
+        assert state.execute("UPDATE labels SET host = ?", [f"{boot} {os.getpid()} {started}"]).rowcount == 1
+    assert "not-after-private" in ledger_session("public note")[0]
 
 
 def test_a_secret_keeps_its_marker_which_may_not_be_written_back(release, session):
