@@ -11,19 +11,18 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from mcpguard import __version__, background, folders
+from mcpguard import __version__, folders
 from mcpguard.audit import chain
 from mcpguard.audit.extras import require_extra
 from mcpguard.audit.logfile import RESERVE, LogFile
 from mcpguard.audit.shipping import start_shipper
-from mcpguard.audit.structured import BoundLoggerBase
 from mcpguard.errors import GuardError
 from mcpguard.protocol.wire import Json, Object, encode
 
 BODY_LIMIT = 64 * 1024
 CHECKPOINT_EVERY = 1000  # a signature costs about as much as five records
 
-_LAST_WORDS_LIMIT = RESERVE // 16  # escaping can make a text six times as long
+_END_TEXT_LIMIT = RESERVE // 16  # escaping can make a text six times as long
 
 
 class LogError(GuardError):
@@ -31,11 +30,11 @@ class LogError(GuardError):
 
 
 class LogFull(LogError):
-    """It has reached `audit.max_size`."""
+    """The log has reached `audit.max_size`."""
 
 
 class SessionLog:
-    """Use it from one thread. After a LogError every record is refused, and `close` still seals the file."""
+    """One session's log, for use from one thread. After a LogError it takes no record, but `close` still seals it."""
 
     def __init__(
         self, directory: Path, *, scrub: Callable[[Json], Json], content: str, max_size: int, otlp: str | None = None
@@ -52,11 +51,6 @@ class SessionLog:
             start_shipper(self.path, otlp)
         self._signed = 0
         self._closed = False
-        self._expected: tuple[bytes, Callable[[], Object]] | None = None
-        # The context fixes the order of the fields that every line starts with.
-        header = {"v": chain.FORMAT, "seq": 0, "time": "", "session": self.session, "event": "", "prev": ""}
-        processors = [_add_time, self._file.add_link, self._render]
-        self._logger = _Logger(self._file, processors, header)  # type: ignore[arg-type]  # ours take and give dicts
 
     def event(self, event: str, **fields: Json) -> None:
         """Record anything but a message. The first event is "start"."""
@@ -71,24 +65,20 @@ class SessionLog:
             if self._file.count == 0:  # a session that could not start leaves no file
                 self.close()
 
-    def expect(self, wire: bytes) -> None:
-        """Take the digest of a large message while it is checked. It counts only if these very bytes are recorded."""
-        self._expected = wire, background.begin_at_once(_measure, wire)
-
     def message(self, fields: Object, wire: bytes, *, whole: bool) -> None:
         """Record a message. Both arguments are already redacted, and `fields` is ours to change."""
         if self._content == "metadata":
-            fields = _without_content(fields) | self._measured(wire) | {"message": b"null"}
+            fields = _without_content(fields) | _measure(wire) | {"message": b"null"}
         elif whole or len(wire) <= BODY_LIMIT:
             fields["message"] = wire
         else:
-            fields |= self._measured(wire) | {"message_start": _start_of(wire, BODY_LIMIT), "message": b"null"}
+            fields |= _measure(wire) | {"message_start": _start_of(wire, BODY_LIMIT), "message": b"null"}
         self._record("message", fields)
 
     def checkpoint(self) -> None:
         """Sign the records written since the last checkpoint, if there are any."""
         if self._file.count > self._signed and not self._file.failure:
-            self._logger.record("checkpoint", {"final": False})
+            self._append("checkpoint", {"final": False})
             self._signed = self._file.count
 
     def close(self, **fields: Json) -> None:
@@ -100,23 +90,38 @@ class SessionLog:
             self._file.discard()
             return
         fields = {
-            name: _start_of(_bytes_of(value), _LAST_WORDS_LIMIT) if isinstance(value, str) else value
+            name: _start_of(_bytes_of(value), _END_TEXT_LIMIT) if isinstance(value, str) else value
             for name, value in self._scrub(fields).items()
         }
         with contextlib.closing(self._file):
             self._file.open_reserve()
-            self._logger.record("end", fields)
-            self._logger.record("checkpoint", {"final": True})
+            self._append("end", fields)
+            self._append("checkpoint", {"final": True})
 
     def _record(self, event: str, fields: Object) -> None:
         # Signing comes first: if it fails, no record claims a message that was then not forwarded.
         if self._file.count - self._signed >= CHECKPOINT_EVERY:
             self.checkpoint()
-        self._logger.record(event, fields)
+        self._append(event, fields)
 
-    def _measured(self, wire: bytes) -> Object:
-        expected, self._expected = self._expected, None
-        return expected[1]() if expected and expected[0] is wire else _measure(wire)
+    def _append(self, event: str, fields: Object) -> None:
+        # Readers rely on the order of these first fields.
+        record = {
+            "v": chain.FORMAT,
+            "seq": self._file.count + 1,
+            "time": _now(),
+            "session": self.session,
+            "event": event,
+            "prev": self._file.head,
+            **fields,
+        }
+        if event == "message":
+            wire = record.pop("message")  # encoded already
+            self._file.append(b'%b,"message":%b}' % (encode(record)[:-1], wire))
+        elif event == "checkpoint":
+            self._file.append(chain.sign(encode(record), self._key))
+        else:
+            self._file.append(encode(record))
 
     def _kept_of_text(self, text: str) -> Object:
         data = _bytes_of(text)
@@ -124,40 +129,22 @@ class SessionLog:
             return {"text": None} | _measure(data)
         return {"text": _start_of(data, BODY_LIMIT)} | _measure(data) if len(data) > BODY_LIMIT else {}
 
-    def _render(self, _file: object, _method: str, record: Object) -> bytes:
-        event = record["event"]
-        if event == "message":
-            wire = record.pop("message")  # encoded already
-            return b'%b,"message":%b}' % (encode(record)[:-1], wire)
-        return chain.sign(encode(record), self._key) if event == "checkpoint" else encode(record)
-
-
-class _Logger(BoundLoggerBase):
-    def record(self, event: str, fields: Object) -> None:
-        (line,), _ = self._process_event("append", event, fields)
-        self._logger.append(line)
-
 
 class _ChainedFile:
-    """Numbers and links the lines. The chain moves on only when a line is on file."""
+    """Counts and hashes the lines. `count` and `head` move on only when a line is in the file."""
 
     def __init__(self, path: Path, max_size: int) -> None:
         self.count = 0
         self.failure: LogError | None = None
         self._path = path
         self._max_size = max_size
-        self._head = chain.GENESIS
+        self.head = chain.GENESIS
         self._ending = False
         try:
             folders.private(path.parent)
             self._file = LogFile(path)
         except OSError as error:
             raise self._cannot_write(error) from None
-
-    def add_link(self, _file: object, _method: str, record: Object) -> Object:
-        record["seq"] = self.count + 1
-        record["prev"] = self._head
-        return record
 
     def append(self, line: bytes) -> None:
         if not self._ending and self._file.size + len(line) >= self._max_size:
@@ -173,7 +160,7 @@ class _ChainedFile:
             self.failure = self._cannot_write(error)
             raise self.failure from None
         self.count += 1
-        self._head = sha256(line).hexdigest()
+        self.head = sha256(line).hexdigest()
 
     def open_reserve(self) -> None:
         self.failure = None
@@ -194,15 +181,14 @@ class _ChainedFile:
         return LogError(f"Cannot write the log in {self._path.parent}: {error.strerror}.")
 
 
-def _add_time(_file: object, _method: str, record: Object) -> Object:
+def _now() -> str:
     seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
-    record["time"] = _time_template(seconds) % microseconds
-    return record
+    return _time_template(seconds) % microseconds
 
 
 @functools.lru_cache(maxsize=1)
 def _time_template(seconds: int) -> str:
-    """Of fixed width, so that times sort as text."""
+    """The format has a fixed width, so that times sort as text."""
     return time.strftime("%Y-%m-%dT%H:%M:%S.%%06dZ", time.gmtime(seconds))
 
 

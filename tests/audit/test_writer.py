@@ -158,4 +158,4 @@ def test_a_bad_folder_or_key_is_a_clear_error(tmp_path):
 def test_the_writer_loads_none_of_the_readers_libraries():
     code = "import sys, mcpguard.audit.writer; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"duckdb", "jinja2", "opentelemetry", "pydantic", "mcpguard.audit.reader"} & set(loaded)
+    assert not {"duckdb", "jinja2", "opentelemetry", "pydantic", "structlog", "mcpguard.audit.reader"} & set(loaded)
