@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 
 from mcpguard import folders
+from mcpguard.app.output import LiveOutlet
 from mcpguard.app.startup import Setup, admit, policy_for
 from mcpguard.audit.writer import SessionLog
 from mcpguard.detect.keys import installation_key
@@ -19,7 +20,6 @@ from mcpguard.state.labels import HostLabels, find_host
 from mcpguard.state.pins import ServerPins
 from mcpguard.state.store import Store
 from mcpguard.state.world import LiveWorld
-from mcpguard.transport.outlet import LiveOutlet
 from mcpguard.transport.peer import Peer, ServerPeer
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import click
 
+from mcpguard.app.client import converse
 from mcpguard.app.startup import Invocation, prepare
 from mcpguard.cli.options import guard_options, json_option, remote_options
 from mcpguard.cli.output import print_json
@@ -12,7 +13,7 @@ from mcpguard.errors import GuardError, UsageError
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Malformed, Object, parse
 from mcpguard.terminal import printable
-from mcpguard.transport.client import Client, converse
+from mcpguard.transport.client import Client
 
 
 class _CallCommand(click.Command):

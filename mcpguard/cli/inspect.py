@@ -2,6 +2,7 @@
 
 import click
 
+from mcpguard.app.client import converse
 from mcpguard.app.startup import Invocation, prepare
 from mcpguard.cli.options import guard_options, json_option, remote_options
 from mcpguard.cli.output import print_json, print_table
@@ -14,7 +15,7 @@ from mcpguard.policy.engine import Policy
 from mcpguard.policy.model import Effect
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Object
-from mcpguard.transport.client import Client, converse
+from mcpguard.transport.client import Client
 
 _METHODS = {
     "tools": ["tools/list"],

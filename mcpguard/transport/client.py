@@ -2,12 +2,11 @@
 
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from typing import Any
 
 import anyio
 
 from mcpguard import __version__
-from mcpguard.app.startup import Invocation, Setup, prepare
 from mcpguard.errors import GuardError
 from mcpguard.guard.catalog import LISTINGS
 from mcpguard.guard.world import Listed
@@ -15,10 +14,6 @@ from mcpguard.protocol import messages, revisions
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Json, Object, encode
 from mcpguard.transport.peer import Inbox, Peer, ServerPeer
-from mcpguard.transport.relay import relay
-from mcpguard.transport.servers import start
-
-Outcome = TypeVar("Outcome")
 
 _ABOUT_US = {"name": "mcpguard", "version": __version__}
 _MAX_PAGES = 1000
@@ -103,29 +98,7 @@ class Client(Peer):
             self._inbox.message(encode(messages.notification("notifications/initialized", {})))
 
 
-def converse(setup: Setup, script: Callable[[Client], Awaitable[Outcome]]) -> Outcome:
-    """Starts the server, guarded, and runs `script` against it."""
-    server = start(setup)
-    outcomes: list[Outcome] = []
+def list_tools(invocation: Any) -> list[Object]:
+    from mcpguard.app.client import list_tools
 
-    async def play(client: Client) -> None:
-        outcomes.append(await script(client))
-
-    async def session() -> GuardError | None:
-        client = Client(play, server)
-        await relay(setup, client, server)
-        return client.failure
-
-    if failure := anyio.run(session):
-        raise failure
-    return outcomes[0]
-
-
-def list_tools(invocation: Invocation) -> list[Object]:
-    """The server's tool definitions, those that the guard would hide included."""
-
-    async def script(client: Client) -> list[Object]:
-        await client.list_all("tools/list")
-        return [entry.shown.definition for entry in client.entries if entry.kind == "tool"]
-
-    return converse(prepare(invocation), script)
+    return list_tools(invocation)

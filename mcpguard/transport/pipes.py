@@ -1,11 +1,11 @@
 """Lines over file descriptors."""
 
-import asyncio
 import contextlib
 import fcntl
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import anyio
 import anyio.lowlevel
@@ -45,33 +45,16 @@ async def read_messages(fd: int, inbox: Inbox, before: Callable[[], None] = lamb
 
 
 async def read_while(fd: int, take: Callable[[bytes], bool], size: Callable[[], int] = lambda: _FIRST_READ) -> bool:
-    """Hands chunks to `take` until it says no. False at the end of the stream, for which `take` gets an empty chunk.
-
-    The event loop calls `take` directly: waking a task for each message would cost a small call a quarter more.
-    """
-    loop = asyncio.get_running_loop()
-    paused: asyncio.Future[bool] = loop.create_future()
-
-    def on_readable() -> None:
-        if paused.done():
-            return
+    """Pass chunks to `take` until it returns False. At the end of the stream, pass an empty chunk and return False."""
+    wait: Callable[[], Awaitable[None]] = partial(anyio.wait_readable, fd)
+    while True:
         try:
-            chunk = _read(fd, size())
-            if chunk is not None and not (take(chunk) and chunk):
-                paused.set_result(bool(chunk))
-        except Exception as error:
-            paused.set_exception(error)
-
-    try:
-        loop.add_reader(fd, on_readable)
-    except PermissionError:  # epoll refuses regular files, which are always ready
-        while not paused.done():
-            on_readable()
-            await anyio.lowlevel.checkpoint()
-    try:
-        return await paused
-    finally:
-        loop.remove_reader(fd)
+            await wait()
+        except PermissionError:  # epoll refuses regular files, which are always ready
+            wait = anyio.lowlevel.checkpoint
+        chunk = _read(fd, size())
+        if chunk is not None and not (take(chunk) and chunk):
+            return bool(chunk)
 
 
 def _read(fd: int, size: int) -> bytes | None:

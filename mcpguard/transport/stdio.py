@@ -4,15 +4,14 @@ import contextlib
 import os
 import signal
 import sys
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 import anyio
 
-from mcpguard.app.startup import Setup
 from mcpguard.protocol.wire import Json
-from mcpguard.sandbox.linux.supervisor import kernel
 from mcpguard.transport import memory, pipes
-from mcpguard.transport.peer import Inbox, Peer, ServerPeer
-from mcpguard.transport.relay import relay
+from mcpguard.transport.peer import Inbox, Peer
 
 
 class StdioHost(Peer):
@@ -36,22 +35,28 @@ class StdioHost(Peer):
         await self.writer.drained(0)
 
 
-def relay_stdio(setup: Setup, server: ServerPeer) -> int:
-    """Returns the exit status."""
+def relay_stdio(setup: Any, server: Any) -> int:
+    from mcpguard.app.relay import relay
+
+    return run_on_stdio(lambda host: relay(setup, host, server))
+
+
+def run_on_stdio(session: Callable[[Peer], Awaitable[int]]) -> int:
+    """Run `session` with the host on stdin and stdout, until it ends or the host goes. Returns the exit status."""
     # From here on a stray print, ours or a library's, lands on stderr and not in the protocol.
     stdout = os.dup(1)
     os.dup2(2, 1)
     was_blocking = os.get_blocking(stdout)
     memory.settle()
     try:
-        return anyio.run(_relay_until_told_to_stop, setup, server, stdout)
+        return anyio.run(_run_until_stopped, session, stdout)
     finally:
         os.set_blocking(stdout, was_blocking)
 
 
-async def _relay_until_told_to_stop(setup: Setup, server: ServerPeer, stdout: int) -> int:
+async def _run_until_stopped(session: Callable[[Peer], Awaitable[int]], stdout: int) -> int:
     host = StdioHost(stdout)
-    session = anyio.CancelScope()
+    scope = anyio.CancelScope()
     status, failure = 1, None
 
     async def stop_on_signal() -> None:
@@ -59,25 +64,27 @@ async def _relay_until_told_to_stop(setup: Setup, server: ServerPeer, stdout: in
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async for number in signals:
                 status = 128 + number
-                session.cancel()
+                scope.cancel()
 
     async def stop_when_host_stops_reading() -> None:
         await host.writer.run()
-        session.cancel()
+        scope.cancel()
 
     async def stop_when_host_dies() -> None:
-        """Our stdin stays open if the host's other children inherited its end."""
+        """Stdin does not end with the host if another of its children inherited the pipe."""
         if sys.platform == "linux":
+            from mcpguard.sandbox.linux.supervisor import kernel
+
             with contextlib.suppress(OSError):
                 await anyio.wait_readable(kernel.open_process(os.getppid()))
-                session.cancel()
+                scope.cancel()
 
     async with anyio.create_task_group() as watchers:
         for watcher in (stop_on_signal, stop_when_host_stops_reading, stop_when_host_dies):
             watchers.start_soon(watcher)
         try:
-            with session:
-                status = await relay(setup, host, server)
+            with scope:
+                status = await session(host)
         except Exception as error:  # not wrapped in a group, so that the command line can report it
             failure = error
         watchers.cancel_scope.cancel()

@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
+from mcpguard import notices
 from mcpguard.audit.records import decode
 from mcpguard.guard.journal import Journal
 from mcpguard.guard.passage import OURS, TO_HOST
@@ -17,7 +18,6 @@ from mcpguard.guard.replies import Replies
 from mcpguard.protocol.messages import Kind, classify, is_id, member
 from mcpguard.protocol.methods import CANCELLED
 from mcpguard.protocol.wire import Malformed, parse
-from mcpguard.transport import console
 from mcpguard.transport.peer import ServerPeer
 from tests.fuzz.mutation import dump, load
 from tests.fuzz.scripts import POLICY, SCRIPTS
@@ -51,7 +51,7 @@ def check(data):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, XDG_STATE_HOME=folder),
-        mock.patch.object(console, "show"),
+        mock.patch.object(notices, "show"),
         mock.patch("tests.guard.conversation._Script.resolve", ServerPeer.resolve),  # as a real one, it never raises
         mock.patch.object(Replies, "refuse", watched_refuse),
         mock.patch.object(Journal, "record", watched_record),

@@ -1,13 +1,13 @@
 import pytest
 
-from mcpguard.transport import console
+from mcpguard import notices
 from tests.guard.conversation import Conversation
 
 
 @pytest.fixture
 def stderr(monkeypatch):
     lines = []
-    monkeypatch.setattr(console, "show", lines.append)
+    monkeypatch.setattr(notices, "show", lines.append)
     return lines
 
 

@@ -67,7 +67,7 @@ def test_a_flood_of_text_that_nobody_reads_stops_nothing_and_fills_no_disk(me, s
 
 def test_lines_for_a_stderr_that_nobody_reads_do_not_pile_up():
     """A server may write 16 KiB a second, so a real session would take hours to come this far."""
-    show = "from mcpguard.transport import console\nfor _ in range(10_000): console.show('x' * 65536)\nprint('done')"
+    show = "from mcpguard import notices\nfor _ in range(10_000): notices.show('x' * 65536)\nprint('done')"
     with subprocess.Popen([*capped(), sys.executable, "-uc", show], stdout=PIPE, stderr=PIPE) as process:
         assert process.stdout.readline() == b"done\n"
         process.kill()

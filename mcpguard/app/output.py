@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 
 import re2
 
+from mcpguard import notices
 from mcpguard.audit.writer import LogError, SessionLog
 from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.passage import TO_HOST, TO_SERVER, Direction
-from mcpguard.notices import as_notice
 from mcpguard.protocol.wire import Json, Object
 from mcpguard.terminal import printable
-from mcpguard.transport import console
 from mcpguard.transport.peer import Peer, ServerPeer
 
 _COLOURS = re2.compile(r"\x1b\[[0-9;]*m")
@@ -93,11 +92,10 @@ class LiveOutlet:
         told = self._told[text[:8]]
         if hash(text) not in told and len(told) < _MAX_NOTICES_OF_A_KIND:
             told.add(hash(text))
-            console.show(as_notice(self._scanner.scrub(text)[:_LONGEST_NOTICE]))
+            notices.show(notices.as_notice(self._scanner.scrub(text)[:_LONGEST_NOTICE]))
 
     def end_call(self, key: int, wire: bytes | None) -> Sequence[str]:
-        notices = self._server.end_call(key, wire)
-        return notices and [printable(self._scanner.scrub(notice))[:_LONGEST_NOTICE] for notice in notices]
+        return [printable(self._scanner.scrub(text))[:_LONGEST_NOTICE] for text in self._server.end_call(key, wire)]
 
     def stray(self, line: bytes) -> None:
         if line.strip():
@@ -116,7 +114,7 @@ class LiveOutlet:
         self.stderr_tail.append(text[:2000])
         # A server's line must not pass for one of ours.
         is_like_ours = text.lstrip().startswith("mcpguard")
-        console.show(("server: " if is_like_ours else "") + printable(text[:65536], keep="\t"))
+        notices.show(("server: " if is_like_ours else "") + printable(text[:65536], keep="\t"))
 
     def _report_dropped(self) -> None:
         if self._dropped:

@@ -1,0 +1,186 @@
+"""The one driver behind every transport: feeds a session from two peers, and ends it in good order."""
+
+import time
+from collections.abc import Callable, Coroutine
+
+import anyio
+
+from mcpguard import notices
+from mcpguard.app.session import LiveSession
+from mcpguard.app.startup import Setup
+from mcpguard.guard.passage import TO_HOST, TO_SERVER, Direction
+from mcpguard.protocol.wire import Object
+from mcpguard.transport import memory
+from mcpguard.transport.peer import Peer, ServerPeer
+
+_TICK = 0.25
+_TICKS_PER_CHECKPOINT = 8
+_POLICY_CHECK_INTERVAL = 0.05
+_BROKEN_POLICY_INTERVAL = 0.5
+# A script that pipes in its requests closes stdin before the server has booted.
+_TIME_FOR_LAST_ANSWERS = 5.0
+_TIME_FOR_LAST_OUTPUT = 1.0
+_CUT_OFF = "The server gave up its stdin or stdout without exiting, so it was stopped."
+
+_Waiting = Coroutine[object, object, None]
+
+
+async def relay(setup: Setup, host: Peer, server: ServerPeer) -> int:
+    """One guarded session with its own log. Returns the exit status. Cancelling it ends the session at once."""
+    try:
+        try:
+            session = _Relay(setup, host, server)
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await server.stop(hurry=True)
+            raise
+        return await session.run()
+    finally:
+        server.close()
+        notices.flush()
+
+
+class _Relay:
+    def __init__(self, setup: Setup, host: Peer, server: ServerPeer) -> None:
+        self._host = host
+        self._server = server
+        self._ending = anyio.Event()
+        self._host_left = False
+        self._server_left = anyio.Event()
+        self._observed = anyio.Event()
+        self._failure: str | None = None
+        self._activity = anyio.Event()
+        self._is_idle = False
+        self._next_policy_check = 0.0
+        self.live = LiveSession(setup, host, server, self._fail)
+
+    async def run(self) -> int:
+        status, reason = None, "mcpguard was told to stop."
+        try:
+            async with anyio.create_task_group() as tasks:
+                for task in (self._read_host, self._read_server, self._observe, self._keep_house):
+                    tasks.start_soon(task)
+                await self._ending.wait()
+                status, reason = await self._wind_down()
+                tasks.cancel_scope.cancel()
+            return status or 0
+        finally:
+            with anyio.CancelScope(shield=True):
+                self.live.guard.close(reason)
+                if status is None:
+                    await self._server.stop(hurry=True)
+                self.live.close(status, reason)
+                with anyio.move_on_after(_TIME_FOR_LAST_OUTPUT if status is None else _TIME_FOR_LAST_ANSWERS):
+                    await self._host.flush()
+
+    async def _wind_down(self) -> tuple[int, str]:
+        guard = self.live.guard
+        if self._host_left:
+            with anyio.move_on_after(_TIME_FOR_LAST_ANSWERS):
+                await self._server.flush()
+                while guard.waiting() and not self._server_left.is_set() and not self._failure:
+                    await anyio.sleep(0.01)
+        died = self._server_left.is_set() and (not self._host_left or bool(guard.waiting()))
+        with anyio.CancelScope(shield=True):
+            status = await self._server.stop(hurry=self._failure is not None)
+        with anyio.move_on_after(_TIME_FOR_LAST_OUTPUT):
+            await self._server_left.wait()
+            await self._observed.wait()
+
+        if self._failure:
+            self.live.outlet.tell_user(f"stopped the server. {self._failure}")
+            return 1, self._failure
+        if not died and (not status or guard.has_answered):
+            return status, "The host closed the session."
+        reason = _CUT_OFF if self._server.was_killed else f"The server exited with status {status}."
+        if not guard.has_answered and (cause := self._server.explain("\n".join(self.live.outlet.stderr_tail), status)):
+            reason = self.live.scanner.scrub(f"{reason} {cause}")
+        self.live.outlet.tell_user(reason)
+        return status or int(bool(guard.waiting())), reason
+
+    def _fail(self, reason: str) -> None:
+        self._failure = self._failure or reason
+        self._ending.set()
+
+    async def _read_host(self) -> None:
+        await self._host.run(_Inbox(self, TO_SERVER, self._server.is_behind, self._wait_for_server))
+        self._host_left = True
+        self._ending.set()
+
+    async def _wait_for_server(self) -> None:
+        """What the host sends meanwhile lies unread, where no call can time out. So this wait has to."""
+        while self._server.is_behind():
+            timeout = self.live.policy.limits.call_timeout
+            with anyio.move_on_after(timeout):
+                await self._server.drained()
+                return
+            if not self._host.is_behind():  # or else it is we who hold the server up
+                self.live.halt(f"The server did not read its input within limits.call_timeout ({timeout:g} s).")
+                return
+
+    async def _read_server(self) -> None:
+        await self._server.run(_Inbox(self, TO_HOST, self._host.is_behind, self._host.drained))
+        self._server_left.set()
+        self._ending.set()
+
+    async def _observe(self) -> None:
+        await self._server.observe(self)
+        self._observed.set()
+
+    def stderr(self, line: str) -> None:
+        self.wake()
+        self.live.outlet.stderr(line)
+
+    def sandbox(self, event: Object) -> None:
+        self.wake()
+        calls = self.live.guard.with_server(event.pop("within", 0))  # folded repeats come late
+        self.live.outlet.note("sandbox", **event, calls=calls)
+        if notice := event.get("notice"):
+            self.live.outlet.tell_user(notice)
+
+    def wake(self) -> None:
+        """Something is about to happen: the rules must be current, and the house kept afterwards."""
+        if (now := time.monotonic()) >= self._next_policy_check:
+            is_usable = self.live.refresh_policy()
+            self._next_policy_check = now + (_POLICY_CHECK_INTERVAL if is_usable else _BROKEN_POLICY_INTERVAL)
+        if self._is_idle:
+            self._is_idle = False
+            self._activity.set()
+
+    async def _keep_house(self) -> None:
+        """Times calls out and signs the log. An idle session sleeps here without a timer."""
+        while True:
+            for _ in range(_TICKS_PER_CHECKPOINT):
+                await anyio.sleep(_TICK)
+                self.live.guard.expire()
+            self.live.outlet.checkpoint()
+            if not self.live.guard.waiting():
+                self._activity, self._is_idle = anyio.Event(), True
+                with anyio.move_on_after(_TICK):
+                    await self._activity.wait()
+                if self._is_idle:
+                    memory.give_back()
+                await self._activity.wait()
+
+
+class _Inbox:
+    def __init__(
+        self, relay: _Relay, direction: Direction, is_behind: Callable[[], bool], ready: Callable[[], _Waiting]
+    ) -> None:
+        self._relay = relay
+        self._guard = relay.live.guard
+        self._direction = direction
+        self.is_behind = is_behind
+        self.ready = ready
+
+    @property
+    def limit(self) -> int:
+        return self._relay.live.policy.limits.message_size
+
+    def message(self, line: bytes) -> None:
+        self._relay.wake()
+        self._guard.receive(self._direction, line)
+
+    def oversized(self, head: bytes, tail: bytes) -> None:
+        self._relay.wake()
+        self._guard.oversized(self._direction, head, tail)
