@@ -17,8 +17,10 @@ from mcpguard.hosts.config import Config
 from mcpguard.hosts.entries import Unsupported
 from mcpguard.hosts.plans import Outcome, Plan, Wrapper, check_plan, unwrap_plan
 from mcpguard.hosts.proposals import Recognised
-from mcpguard.launch.packages import lines, unconfinable
-from mcpguard.launch.runtimes import lines as runtime_lines
+from mcpguard.launch.command_line import CommandLine, entry_point, shell_commands, shell_script
+from mcpguard.launch.command_line import unwrap as unwrap_line
+from mcpguard.launch.packages import launchers
+from mcpguard.launch.parsing import container_image, refuse_unsupported
 from mcpguard.notices import redactor, tell_user
 from mcpguard.sandbox.protect import CREDENTIALS
 from mcpguard.terminal import printable
@@ -193,18 +195,17 @@ def _check_url(url: str) -> None:
 
 def _recognise(command: Sequence[str]) -> Recognised:
     """Reads the line as `run` will, but looks nothing up: the host's PATH and placeholders are not ours."""
-    line = runtime_lines.unwrap(runtime_lines.Line(tuple(command)))
-    if image := unconfinable.image(line):
+    line = unwrap_line(CommandLine(tuple(command)))
+    if image := container_image(line):
         return Recognised(image, (), f"{line.name} starts the server, so only its container can confine it")
     try:
-        if reason := unconfinable.reason(line):
-            raise UsageError(reason)
-        launch = lines.parse(line)
-        if any(map(lines.parse, runtime_lines.shell_commands(line, runtime_lines.shell_script(line) or ""))):
+        refuse_unsupported(line)
+        launch = launchers.parse(line)
+        if any(map(launchers.parse, shell_commands(line, shell_script(line) or ""))):
             raise UsageError("its package launcher is inside a shell script: make the launcher the entry's command")
     except UsageError as error:
         raise Unsupported(str(error).rstrip(".")) from None
-    runs = runtime_lines.entry(line)
-    program = launch.request.public().package if launch else runs.module or line.words[runs.index or 0]
+    runs = entry_point(line)
+    program = launch.request.without_credentials().package if launch else runs.module or line.words[runs.index or 0]
     arguments = launch.arguments if launch else line.words[(runs.index or 0) + 1 :]
     return Recognised(program, arguments, None if sys.platform == "linux" else "the sandbox needs Linux")

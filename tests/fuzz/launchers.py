@@ -4,7 +4,7 @@ import os
 import re
 
 from mcpguard.errors import GuardError
-from mcpguard.launch.programs import identify
+from mcpguard.launch.parsing import parse_command
 from tests.fuzz.mutation import dump, load
 
 IS_JSON = True
@@ -36,9 +36,9 @@ def check(data):
     # Only what can stand in a process's arguments.
     command = [os.fsdecode(str(word).encode(errors="surrogatepass").replace(b"\0", b"")) for word in words]
     try:
-        identity = identify(command, None)
+        identity = parse_command(command).identity
     except GuardError:
         return
     assert identity.command == tuple(command)
     assert re.fullmatch(r"\w[\w-]{0,80}", identity.key, re.ASCII)
-    assert identify(command, "other").source == identity.source
+    assert parse_command(command, "other").identity.source == identity.source

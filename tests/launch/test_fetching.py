@@ -11,6 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from mcpguard.launch.packages import pypi
+from mcpguard.launch.packages.fetch import Fetch
+from mcpguard.launch.packages.request import PackageRequest
+from mcpguard.launch.packages.store import FetchOrigin, PackageStore
 from tests.launch.support import MODES, Registry, wheel, write
 from tests.support import MCPGUARD, program
 
@@ -294,8 +298,9 @@ def test_a_warm_start_runs_nothing_and_loads_no_installer(bench):
     warm = """
 import sys
 from mcpguard.grants import Grants
-from mcpguard.launch.programs import identify, prepare
-print(prepare(identify(["npx", "probe"], None), Grants(), confined=True, report=print).identity.version)
+from mcpguard.launch.parsing import parse_command
+from mcpguard.launch.programs import resolve_program
+print(resolve_program(parse_command(["npx", "probe"]), Grants(), confined=True, report=print).identity.version)
 print(*{"subprocess", "urllib.request", "tomllib", "importlib.metadata"} & set(sys.modules))
 """
     assert bench.account.run(sys.executable, "-c", warm).stdout.split() == ["1.0.0"]
@@ -366,3 +371,12 @@ def test_an_unreadable_pin_is_never_taken_for_no_pin(bench, registry, content, c
     next(bench.packages.glob("*/pin.json")).write_text(content)
     assert cause in bench.mcpguard("call", "look", "--", "npx", "probe").stderr
     assert len(registry.downloads) == 1
+
+
+def test_uv_and_pip_reveal_the_same_default_index_without_a_network():
+    uv = os.path.join(os.path.dirname(sys.executable), "uv")
+    origin, environ = FetchOrigin(uv, {}, [], confined=True), {"PATH": os.defpath}
+    fetch = Fetch(PackageStore("probe"), PackageRequest("pip", "probe"), origin, environ, print)
+    fetch.ask(os.path.realpath(sys.executable), "-m", "venv", fetch.folder)
+    (index,) = pypi._default_index_of_uv(fetch, uv)
+    assert pypi._default_index_of_pip(fetch, [f"{fetch.folder}/bin/python", "-I", "-m", "pip"]) == [index]

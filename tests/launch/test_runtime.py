@@ -11,7 +11,8 @@ import pytest
 
 from mcpguard.errors import GuardError
 from mcpguard.grants import Grants
-from mcpguard.launch.programs import identify, prepare
+from mcpguard.launch.parsing import parse_command
+from mcpguard.launch.programs import resolve_program
 from mcpguard.paths import is_under
 from mcpguard.sandbox.launch import launch
 from tests.launch.support import MODES, write
@@ -49,7 +50,7 @@ def output(request, monkeypatch):
 
 
 def prepared(*command, report=print, **grants):
-    return prepare(identify(list(map(str, command)), None), Grants(**grants), confined=True, report=report)
+    return resolve_program(parse_command(list(map(str, command))), Grants(**grants), confined=True, report=report)
 
 
 def opens(found, path):

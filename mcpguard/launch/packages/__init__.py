@@ -1,5 +1,8 @@
-"""Servers that are started by `npx`, `uvx` or `pipx run`: fetched once, pinned, and run read-only."""
+"""Servers that are started by `npx`, `uvx`, `pipx run` or `uv run`: fetched once, pinned to a version, run read-only.
 
-from mcpguard.launch.packages.pinning import Pin, pinned, update
+This is the only part of `launch` that uses the network. Registry credentials reach the fetch, and are never stored.
+"""
 
-__all__ = ["Pin", "pinned", "update"]
+from mcpguard.launch.packages.versions import pinned, update
+
+__all__ = ["pinned", "update"]

@@ -8,72 +8,86 @@ from mcpguard.errors import UsageError
 from mcpguard.launch.packages.request import without_credentials
 
 
-class Use(Enum):
-    IGNORE = auto()  # about caches, prompts and output
-    READ = auto()  # by the parser
-    PASS = auto()  # to the installer
-    PASS_PATH = auto()
+class Handling(Enum):
+    """What mcpguard does with a flag."""
+
+    IGNORE = auto()  # it is about caches, prompts and output
+    READ = auto()  # the parser acts on it
+    PASS = auto()  # it goes to the installer
+    PASS_PATH = auto()  # the same, with its value made absolute
 
 
 @dataclass(frozen=True)
 class Flag:
     name: str
     takes_value: bool
-    use: Use
+    handling: Handling
 
 
-def _flags(use: Use, text: str) -> dict[str, Flag]:
+def _flags(handling: Handling, text: str) -> dict[str, Flag]:
     """`--index-url,-i=` is a flag with an alias that takes a value."""
     table: dict[str, Flag] = {}
     for item in text.split():
         spellings = item.removesuffix("=").split(",")
-        table |= dict.fromkeys(spellings, Flag(spellings[0], item.endswith("="), use))
+        table |= dict.fromkeys(spellings, Flag(spellings[0], item.endswith("="), handling))
     return table
 
 
 NPX = {
-    **_flags(Use.IGNORE, "--yes,-y --quiet,-q --silent,-s --verbose --loglevel= --cache= --ignore-scripts --no-audit"),
-    **_flags(Use.IGNORE, "--prefer-offline --prefer-online --offline --no-fund --no-update-notifier --no-progress"),
-    **_flags(Use.READ, "--package,-p= --no,--no-install"),
-    **_flags(Use.PASS, "--registry= --before= --min-release-age= --legacy-peer-deps --no-strict-ssl"),
-    **_flags(Use.PASS_PATH, "--userconfig="),
+    **_flags(
+        Handling.IGNORE, "--yes,-y --quiet,-q --silent,-s --verbose --loglevel= --cache= --ignore-scripts --no-audit"
+    ),
+    **_flags(
+        Handling.IGNORE, "--prefer-offline --prefer-online --offline --no-fund --no-update-notifier --no-progress"
+    ),
+    **_flags(Handling.READ, "--package,-p= --no,--no-install"),
+    **_flags(Handling.PASS, "--registry= --before= --min-release-age= --legacy-peer-deps --no-strict-ssl"),
+    **_flags(Handling.PASS_PATH, "--userconfig="),
 }
 _UV = {
-    **_flags(Use.IGNORE, "--quiet,-q,-qq --verbose,-v,-vv --color= --no-progress --isolated --no-env-file --offline"),
-    **_flags(Use.IGNORE, "--no-cache,-n --cache-dir= --refresh --refresh-package= --reinstall --reinstall-package="),
-    **_flags(Use.IGNORE, "--upgrade,-U --upgrade-package,-P= --link-mode= --compile-bytecode --no-build"),
-    **_flags(Use.READ, "--with,-w= --python,-p= --directory= --project="),
-    **_flags(Use.PASS, "--index= --default-index= --index-url,-i= --extra-index-url= --no-index --index-strategy="),
-    **_flags(Use.PASS, "--prerelease= --resolution= --exclude-newer= --torch-backend= --no-config"),
-    **_flags(Use.PASS, "--native-tls --system-certs --allow-insecure-host="),
-    **_flags(Use.PASS, "--managed-python --no-managed-python --no-python-downloads"),
-    **_flags(Use.PASS_PATH, "--find-links,-f= --config-file="),
+    **_flags(
+        Handling.IGNORE, "--quiet,-q,-qq --verbose,-v,-vv --color= --no-progress --isolated --no-env-file --offline"
+    ),
+    **_flags(
+        Handling.IGNORE, "--no-cache,-n --cache-dir= --refresh --refresh-package= --reinstall --reinstall-package="
+    ),
+    **_flags(Handling.IGNORE, "--upgrade,-U --upgrade-package,-P= --link-mode= --compile-bytecode --no-build"),
+    **_flags(Handling.READ, "--with,-w= --python,-p= --directory= --project="),
+    **_flags(
+        Handling.PASS, "--index= --default-index= --index-url,-i= --extra-index-url= --no-index --index-strategy="
+    ),
+    **_flags(Handling.PASS, "--prerelease= --resolution= --exclude-newer= --torch-backend= --no-config"),
+    **_flags(Handling.PASS, "--native-tls --system-certs --allow-insecure-host="),
+    **_flags(Handling.PASS, "--managed-python --no-managed-python --no-python-downloads"),
+    **_flags(Handling.PASS_PATH, "--find-links,-f= --config-file="),
 }
 UVX = {
     **_UV,
-    **_flags(Use.READ, "--from="),
-    **_flags(Use.PASS_PATH, "--constraints,--constraint,-c= --overrides,--override= --build-constraints,-b="),
-    "--with-requirements": Flag("--requirements", True, Use.PASS_PATH),
+    **_flags(Handling.READ, "--from="),
+    **_flags(Handling.PASS_PATH, "--constraints,--constraint,-c= --overrides,--override= --build-constraints,-b="),
+    "--with-requirements": Flag("--requirements", True, Handling.PASS_PATH),
 }
 UV_RUN = {
     **_UV,
-    **_flags(Use.IGNORE, "--frozen --locked --no-sync --no-dev --extra= --all-extras --group= --package= --script,-s"),
-    **_flags(Use.READ, "--module,-m --no-project --active"),
+    **_flags(
+        Handling.IGNORE, "--frozen --locked --no-sync --no-dev --extra= --all-extras --group= --package= --script,-s"
+    ),
+    **_flags(Handling.READ, "--module,-m --no-project --active"),
 }
 PIPX = {
-    **_flags(Use.IGNORE, "--quiet,-q,-qq --verbose,-v,-vv --no-cache"),
-    **_flags(Use.READ, "--spec= --with= --python= --pip-args="),
-    **_flags(Use.PASS, "--index-url,-i="),
+    **_flags(Handling.IGNORE, "--quiet,-q,-qq --verbose,-v,-vv --no-cache"),
+    **_flags(Handling.READ, "--spec= --with= --python= --pip-args="),
+    **_flags(Handling.PASS, "--index-url,-i="),
 }
 PIP = {
-    **_flags(Use.IGNORE, "--quiet,-q --no-cache-dir --upgrade,-U"),
-    **_flags(Use.PASS, "--index-url,-i= --extra-index-url= --no-index --pre --trusted-host="),
-    **_flags(Use.PASS_PATH, "--find-links,-f= --constraint,-c= --cert= --client-cert="),
+    **_flags(Handling.IGNORE, "--quiet,-q --no-cache-dir --upgrade,-U"),
+    **_flags(Handling.PASS, "--index-url,-i= --extra-index-url= --no-index --pre --trusted-host="),
+    **_flags(Handling.PASS_PATH, "--find-links,-f= --constraint,-c= --cert= --client-cert="),
 }
 
 
 @dataclass
-class Parsed:
+class ParsedFlags:
     flags: list[tuple[Flag, str]] = field(default_factory=list)
     rest: list[str] = field(default_factory=list)
 
@@ -84,9 +98,9 @@ class Parsed:
         return ["", *self.all(name)][-1]
 
 
-def parse(launcher: str, table: Mapping[str, Flag], words: Sequence[str], *, interspersed: bool = False) -> Parsed:
+def parse(launcher: str, table: Mapping[str, Flag], words: Sequence[str], *, interspersed: bool = False) -> ParsedFlags:
     """Flags end at `--` and, unless `interspersed`, at the first other word."""
-    parsed = Parsed()
+    parsed = ParsedFlags()
     remaining = iter(words)
     for word in remaining:
         if word == "--":

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from mcpguard.errors import GuardError
-from mcpguard.launch.packages import habits
-from mcpguard.launch.packages.job import PUBLIC_INTERNET, Access, Fetched, Job
-from mcpguard.launch.packages.nearby import default_program
-from mcpguard.launch.runtimes.files import head
+from mcpguard.launch.files import read_start
+from mcpguard.launch.packages.fetch import PUBLIC_INTERNET, Fetch, Fetched, StepGrants
+from mcpguard.launch.packages.npm_local import default_program
+from mcpguard.launch.quirks import report_stranded_data
 
 _REFERENCE = re.compile(r"\$\{([^${}?]+)\??\}")
 _KEY_FILE = re.compile(r"""^[^;#\n]*(?:cafile|certfile|keyfile)[ \t]*=[ \t]*["']?([^"'\r\n]*[^"'\s])""", re.MULTILINE)
@@ -21,59 +21,69 @@ _LAYOUT = ("--no-global", "--no-dry-run", "--save", "--package-lock", "--lockfil
 _QUIET = ("--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error", "--logs-max=0")
 
 
-def install(job: Job) -> Fetched:
-    request, npm = job.request, job.tool("npm")
+def install(fetch: Fetch) -> Fetched:
+    request, npm = fetch.request, fetch.tool("npm")
     # With --global, npm reads no project's .npmrc.
-    settings = json.loads(job.ask(npm, "config", "list", "--json", "--global", *request.options))
-    Path(job.folder, "package.json").write_text('{"private": true}')
-    common = [f"--prefix={job.folder}", *_LAYOUT, *_QUIET]
+    settings = json.loads(fetch.ask(npm, "config", "list", "--json", "--global", *request.options))
+    Path(fetch.folder, "package.json").write_text('{"private": true}')
+    common = [f"--prefix={fetch.folder}", *_LAYOUT, *_QUIET]
     files = [f"--{name}={settings[name]}" for name in ("userconfig", "globalconfig")]
     # npm builds a dependency that comes from git even under --ignore-scripts.
     scripts_off = ["--ignore-scripts"] if request.scripts else ["--ignore-scripts", "--git=/bin/false"]
-    job.run(
+    fetch.run(
         "downloading",
-        [npm, "install", *request.options, *common, *files, *scripts_off, f"--cache={job.cache}", "--", *request.specs],
-        _registry(job, settings),
+        [
+            npm,
+            "install",
+            *request.options,
+            *common,
+            *files,
+            *scripts_off,
+            f"--cache={fetch.cache}",
+            "--",
+            *request.specs,
+        ],
+        _registry(fetch, settings),
         {"/bin/false": "A dependency comes from git and has to be built: allow that with sandbox.install_scripts."},
     )
-    tree = json.loads(Path(job.folder, "package-lock.json").read_bytes())["packages"]
-    fetched = _describe(job, tree)
+    tree = json.loads(Path(fetch.folder, "package-lock.json").read_bytes())["packages"]
+    fetched = _describe(fetch, tree)
     scripted = [path.rpartition("node_modules/")[2] for path, about in tree.items() if about.get("hasInstallScript")]
     if scripted and request.scripts:
-        job.report(f"running the install scripts of {', '.join(scripted)}")
+        fetch.report(f"running the install scripts of {', '.join(scripted)}")
         tools = {f"npm_config_{name}": settings[name] for name in ("nodedir", "cafile") if settings.get(name)}
-        access = Access(tools, list(tools.values()), [PUBLIC_INTERNET])
-        job.run("running install scripts", [npm, "rebuild", *common, "--no-ignore-scripts"], access)
+        step = StepGrants(tools, list(tools.values()), [PUBLIC_INTERNET])
+        fetch.run("running install scripts", [npm, "rebuild", *common, "--no-ignore-scripts"], step)
     elif scripted:
-        job.report(f"did not run the install scripts of {', '.join(scripted)}; sandbox.install_scripts allows them")
+        fetch.report(f"did not run the install scripts of {', '.join(scripted)}; sandbox.install_scripts allows them")
     inside = f"node_modules/{fetched.package}"
     copies = f"{glob.escape(settings['cache'])}/_npx/*/{inside}"
-    habits.point_out_data(fetched.package, f"{job.folder}/{inside}", copies, job.report)
+    report_stranded_data(fetched.package, f"{fetch.folder}/{inside}", copies, fetch.report)
     return replace(fetched, copies=copies)
 
 
-def _registry(job: Job, settings: dict[str, Any]) -> Access:
+def _registry(fetch: Fetch, settings: dict[str, Any]) -> StepGrants:
     """npm never prints credentials, so the fetch gets the files that hold them and the variables that those name."""
     files = [settings["userconfig"], settings["globalconfig"]]
-    text = "\n".join(map(head, files))
+    text = "\n".join(map(read_start, files))
     named = set(_REFERENCE.findall(text))
     env = {
-        name: value for name, value in job.environ.items() if name in named or name.lower().startswith("npm_config_")
+        name: value for name, value in fetch.environ.items() if name in named or name.lower().startswith("npm_config_")
     }
     keys = [_REFERENCE.sub(lambda match: env.get(match[1], ""), path) for path in _KEY_FILE.findall(text)]
-    access = Access(env, [*files, *keys, *filter(None, [settings.get("cafile")])], [PUBLIC_INTERNET])
+    step = StepGrants(env, [*files, *keys, *filter(None, [settings.get("cafile")])], [PUBLIC_INTERNET])
     if settings.get("cafile"):
         env["npm_config_cafile"] = settings["cafile"]  # a path with `~` means another file in the sandbox
-    access.reach(str(value) for name, value in settings.items() if name.endswith(("registry", "proxy")))
+    step.allow_urls(str(value) for name, value in settings.items() if name.endswith(("registry", "proxy")))
     # A URL with a password in it is left out of the listing too.
-    access.reach([*re.findall(r"(?m)^[^;#\n]*(?:registry|proxy)[ \t]*=.*", text), *job.request.options])
-    access.reach([*env.values(), *job.request.specs])
-    return access
+    step.allow_urls([*re.findall(r"(?m)^[^;#\n]*(?:registry|proxy)[ \t]*=.*", text), *fetch.request.options])
+    step.allow_urls([*env.values(), *fetch.request.specs])
+    return step
 
 
-def _describe(job: Job, tree: dict[str, Any]) -> Fetched:
-    name = job.request.package
-    if job.request.is_url:
+def _describe(fetch: Fetch, tree: dict[str, Any]) -> Fetched:
+    name = fetch.request.package
+    if fetch.request.is_url:
         names = [name for name, source in tree[""]["dependencies"].items() if ":" in source]
         if len(names) != 1:
             raise GuardError("only one package of an npx line can come from a URL")

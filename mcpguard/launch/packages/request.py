@@ -1,10 +1,10 @@
-"""What a launcher line asks for."""
+"""What a launcher's command line asks for: the packages to install, and the program to run from them."""
 
 import re
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from mcpguard.launch.runtimes.lines import Line
+from mcpguard.launch.command_line import CommandLine
 
 Installer = Literal["npm", "uv", "pip"]
 
@@ -17,7 +17,7 @@ def without_credentials(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Request:
+class PackageRequest:
     """All that decides what gets installed."""
 
     installer: Installer
@@ -27,10 +27,12 @@ class Request:
     """A version, range or tag, as the installer spells it. Empty means the newest."""
     extras: str = ""
     others: tuple[str, ...] = ()
+    """More packages to install beside it."""
     python: str = ""
     options: tuple[str, ...] = ()
     """The installer's own flags, each one word."""
     scripts: bool = False
+    """Whether install scripts and source builds may run."""
 
     @property
     def is_url(self) -> bool:
@@ -43,12 +45,12 @@ class Request:
         separator = "@" if self.installer == "npm" and self.version else ""
         return (f"{self.package}{self.extras}{separator}{self.version}", *self.others)
 
-    def at(self, version: str) -> Self:
+    def at_version(self, version: str) -> Self:
         """The same request for exactly that version. A URL is its own version."""
         return self if self.is_url else replace(self, version=version if self.installer == "npm" else f"=={version}")
 
-    def public(self) -> Self:
-        """As it may be stored and shown."""
+    def without_credentials(self) -> Self:
+        """The form that may be stored and shown."""
         return replace(
             self,
             package=without_credentials(self.package),
@@ -58,13 +60,13 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Launch:
-    """A launcher line, taken apart."""
+class PackageCommand:
+    """A parsed `npx`, `uvx`, `pipx run` or `uv run --with` line."""
 
-    request: Request
-    line: Line
+    request: PackageRequest
+    line: CommandLine
     command: str | None
-    """None means the package's own program."""
+    """The program to run. None means the package's own program."""
     arguments: tuple[str, ...]
     may_fetch: bool = True
 

@@ -1,4 +1,4 @@
-"""Fetched packages on disk, and the pins that say which of them a server runs.
+"""Fetched packages on disk, and the record of which version each server is pinned to.
 
     packages/KEY/pin.json        replaced whole, and only once an install is complete
     packages/KEY/installs/ID/    never changed afterwards; each session holds a shared lock on the one it runs
@@ -18,13 +18,13 @@ from typing import Any
 
 from mcpguard import folders
 from mcpguard.errors import GuardError
-from mcpguard.launch.packages.request import Request
+from mcpguard.launch.packages.request import PackageRequest
 
 _FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Origin:
+class FetchOrigin:
     """How a fetch was made, so that an update from a shell asks the same registry as the host's line did."""
 
     launcher: str
@@ -37,8 +37,10 @@ class Origin:
 
 @dataclass(frozen=True)
 class Install:
-    request: Request
-    origin: Origin
+    """One entry of pin.json."""
+
+    request: PackageRequest
+    origin: FetchOrigin
     folder: str
     package: str
     version: str
@@ -48,8 +50,8 @@ class Install:
     """A glob for where the launcher keeps the package when it runs unguarded."""
 
 
-class Store:
-    """One server's packages."""
+class PackageStore:
+    """One server's fetched packages."""
 
     def __init__(self, key: str) -> None:
         self.key = key
@@ -57,7 +59,7 @@ class Store:
         self._pin = self.folder / "pin.json"
 
     @classmethod
-    def all(cls) -> list["Store"]:
+    def all(cls) -> list["PackageStore"]:
         return [cls(pin.parent.name) for pin in sorted(folders.data().glob("packages/*/pin.json"))]
 
     def load(self) -> tuple[str, list[Install]]:
@@ -92,8 +94,8 @@ class Store:
         return os.path.isdir(self.path(install))
 
     @contextlib.contextmanager
-    def changing(self, report: Callable[[str], None]) -> Iterator[None]:
-        """One fetch at a time. Afterwards, whatever no pin names and no session runs is removed."""
+    def locked(self, report: Callable[[str], None]) -> Iterator[None]:
+        """Admits one change at a time. Afterwards, whatever no pin names and no session runs is removed."""
         with open(folders.private(self.folder) / "lock", "w") as lock:
             if not _try_lock(lock.fileno()):
                 report("waiting for another start that is fetching this package")
@@ -122,4 +124,4 @@ def _try_lock(descriptor: int) -> bool:
 
 def _install(request: dict[str, Any], origin: dict[str, Any], **fields: Any) -> Install:
     request |= {name: tuple(request[name]) for name in ("others", "options")}
-    return Install(Request(**request), Origin(**origin), **fields)
+    return Install(PackageRequest(**request), FetchOrigin(**origin), **fields)

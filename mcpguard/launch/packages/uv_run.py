@@ -1,28 +1,28 @@
-"""Reads `uv run` lines. A project runs from the environment that it already has, since syncing one runs its code."""
+"""Parses `uv run` lines. A project runs from the environment that it already has, since syncing one runs its code."""
 
 import os
 import re
 from dataclasses import replace
 
 from mcpguard.errors import UsageError
-from mcpguard.launch.packages import flags, lines
-from mcpguard.launch.packages.request import Launch
-from mcpguard.launch.runtimes.files import head
-from mcpguard.launch.runtimes.lines import Line
+from mcpguard.launch.command_line import CommandLine
+from mcpguard.launch.files import read_start
+from mcpguard.launch.packages import flags, launchers
+from mcpguard.launch.packages.request import PackageCommand
 from mcpguard.launch.runtimes.python import venv_settings
 from mcpguard.paths import lineage
 
 
-def parse(line: Line) -> Launch | Line | None:
+def parse(line: CommandLine) -> PackageCommand | CommandLine | None:
     """What to fetch and run, or the same command inside the project's environment. None for other lines."""
-    words = lines.subcommand(line, "run") if line.name == "uv" else None
+    words = launchers.subcommand(line, "run") if line.name == "uv" else None
     if words is None:
         return None
     parsed = flags.parse("uv run", flags.UV_RUN, words)
     if not parsed.rest:
         raise UsageError("the uv run line names nothing to run")
     line = replace(line, cwd=line.absolute(parsed.last("--directory")))
-    packages = lines.extra_packages(parsed)
+    packages = launchers.extra_packages(parsed)
     command, inline = parsed.rest, None
     if parsed.all("--module"):
         command = ["python", "-m", *command]
@@ -39,13 +39,13 @@ def parse(line: Line) -> Launch | Line | None:
             "add them to it and drop --with, or add --no-project"
         )
     if packages or dependencies:
-        request = lines.python_request("uv", line, parsed, [*dependencies, *packages])
-        return Launch(replace(request, python=request.python or python), line, command[0], tuple(command[1:]))
+        request = launchers.python_request("uv", line, parsed, [*dependencies, *packages])
+        return PackageCommand(replace(request, python=request.python or python), line, command[0], tuple(command[1:]))
     venv = _environment(line, parsed, project, above)
-    return line.activating(f"{venv}/bin").running(command)
+    return line.with_path_first(f"{venv}/bin").with_words(command)
 
 
-def _environment(line: Line, parsed: flags.Parsed, project: str | None, above: list[str]) -> str:
+def _environment(line: CommandLine, parsed: flags.ParsedFlags, project: str | None, above: list[str]) -> str:
     active = line.environ.get("VIRTUAL_ENV") if parsed.all("--active") or not project else None
     name = line.environ.get("UV_PROJECT_ENVIRONMENT", ".venv")
     # Above a project, only a workspace's root, which holds the lock file, has its environment.
@@ -63,7 +63,7 @@ def _environment(line: Line, parsed: flags.Parsed, project: str | None, above: l
 
 def _inline_metadata(script: str) -> tuple[str, list[str]] | None:
     """The Python and the packages that a script declares in a `# /// script` block."""
-    text = head(script).removeprefix("\ufeff").replace("\r\n", "\n")
+    text = read_start(script).removeprefix("\ufeff").replace("\r\n", "\n")
     _, found, rest = f"\n{text}".partition("\n# /// script\n")
     if not found:
         return None

@@ -3,8 +3,9 @@
 import os
 import re
 
-from mcpguard.launch.runtimes.files import Needs, head, json_object
-from mcpguard.launch.runtimes.lines import NODE_SUFFIXES
+from mcpguard.launch.command_line import NODE_SUFFIXES
+from mcpguard.launch.files import read_json_object, read_start
+from mcpguard.launch.runtimes.access import RuntimeAccess
 from mcpguard.paths import is_under, lineage
 
 _BUILD_FOLDERS = ("dist", "build", "out")
@@ -17,10 +18,10 @@ def outer_modules(path: str) -> str | None:
     return f"{before}/node_modules" if found else None
 
 
-def package_of(needs: Needs, script: str) -> str | None:
+def package_of(access: RuntimeAccess, script: str) -> str | None:
     # A nameless package.json in dist/ only sets the module type.
     for folder in lineage(os.path.dirname(script)):
-        if needs.is_shared(folder):
+        if access.is_shared(folder):
             break
         if os.path.basename(folder) not in _BUILD_FOLDERS and os.path.isfile(f"{folder}/package.json"):
             return folder
@@ -29,38 +30,38 @@ def package_of(needs: Needs, script: str) -> str | None:
 
 def is_linked_package(link: str) -> bool:
     """Whether this is how `npm link` or a workspace installs a package: the target calls itself by the link's name."""
-    return json_object(f"{link}/package.json").get("name") == link.rpartition("/node_modules/")[2]
+    return read_json_object(f"{link}/package.json").get("name") == link.rpartition("/node_modules/")[2]
 
 
-def add_script(needs: Needs, script: str) -> None:
-    package = needs.node_package = package_of(needs, script)
+def add_script(access: RuntimeAccess, script: str) -> None:
+    package = access.node_package = package_of(access, script)
     if modules := outer_modules(script):
-        needs.add(modules)
+        access.allow_read(modules)
         return
     for folder in lineage(os.path.dirname(script)):
-        needs.add(f"{folder}/node_modules")
-    _add_code(needs, script, package)
+        access.allow_read(f"{folder}/node_modules")
+    _add_code(access, script, package)
     if package:
-        _add_linked_dependencies(needs, package, {package})
+        _add_linked_dependencies(access, package, {package})
 
 
-def _add_code(needs: Needs, script: str, package: str | None) -> None:
+def _add_code(access: RuntimeAccess, script: str, package: str | None) -> None:
     root = package or os.path.dirname(script)
     # Node reads the nearest manifest for the module type, even in a shared folder.
     for folder in lineage(os.path.dirname(script)):
-        if needs.add(f"{folder}/package.json") and is_under(root, [folder]):
+        if access.allow_read(f"{folder}/package.json") and is_under(root, [folder]):
             break
     top = os.path.relpath(script, root).partition("/")[0]
-    if package and top in _BUILD_FOLDERS and needs.add(f"{root}/{top}"):
+    if package and top in _BUILD_FOLDERS and access.allow_read(f"{root}/{top}"):
         return
     if package:
-        needs.add(f"{root}/tsconfig.json")
+        access.allow_read(f"{root}/tsconfig.json")
     pending, seen = [script], {script}
     while pending:
         source = pending.pop()
-        if not needs.add(source) or needs.is_servers(source):
+        if not access.allow_read(source) or access.is_server_controlled(source):
             continue
-        for name in _RELATIVE_IMPORT.findall(head(source)):
+        for name in _RELATIVE_IMPORT.findall(read_start(source)):
             file = module_file(os.path.normpath(os.path.join(os.path.dirname(source), name)))
             if not file or file in seen or not is_under(file, [root]) or "/." in file.removeprefix(root):
                 continue
@@ -77,25 +78,25 @@ def module_file(path: str) -> str | None:
 
 
 def main_file(package: str) -> str | None:
-    main = json_object(f"{package}/package.json").get("main")
+    main = read_json_object(f"{package}/package.json").get("main")
     file = module_file(os.path.normpath(os.path.join(package, main if isinstance(main, str) else "index")))
     return file if file and is_under(file, [package]) and file.endswith(NODE_SUFFIXES) else None
 
 
-def _add_linked_dependencies(needs: Needs, package: str, seen: set[str]) -> None:
-    dependencies = json_object(f"{package}/package.json").get("dependencies")
-    if needs.is_servers(f"{package}/package.json") or not isinstance(dependencies, dict):
+def _add_linked_dependencies(access: RuntimeAccess, package: str, seen: set[str]) -> None:
+    dependencies = read_json_object(f"{package}/package.json").get("dependencies")
+    if access.is_server_controlled(f"{package}/package.json") or not isinstance(dependencies, dict):
         return
     for name in dependencies:
         link = next(filter(os.path.exists, (f"{folder}/node_modules/{name}" for folder in lineage(package))), None)
-        if not link or not os.path.islink(link) or needs.is_servers(link) or not is_linked_package(link):
+        if not link or not os.path.islink(link) or access.is_server_controlled(link) or not is_linked_package(link):
             continue
         target = os.path.realpath(link)
-        if target in seen or outer_modules(target) or needs.is_shared(target):
+        if target in seen or outer_modules(target) or access.is_shared(target):
             continue
         seen.add(target)
         for part in ("package.json", "node_modules", *_BUILD_FOLDERS):
-            needs.add(f"{target}/{part}")
+            access.allow_read(f"{target}/{part}")
         if main := main_file(target):
-            _add_code(needs, main, target)
-        _add_linked_dependencies(needs, target, seen)
+            _add_code(access, main, target)
+        _add_linked_dependencies(access, target, seen)

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote, urlsplit
 
-from mcpguard.launch.runtimes.files import Needs, head, json_object, names_in
-from mcpguard.launch.runtimes.lines import is_python
+from mcpguard.launch.command_line import is_python
+from mcpguard.launch.files import list_folder, read_json_object, read_start
+from mcpguard.launch.runtimes.access import RuntimeAccess
 from mcpguard.paths import is_under
 
 _IMPORT = re.compile(r"^[ \t]*+(?:from[ \t]++([\w.]++)[ \t]++)?import[ \t]++(\([^()]*+|[^\n#;]*+)", re.MULTILINE)
@@ -14,64 +15,67 @@ _MAPPED = re.compile(r": '(/[^'\n]*+)'")
 
 
 def venv_of(interpreter: str) -> str | None:
-    """Python looks beside the path that it was started by, not beside the real file."""
+    """The interpreter's venv. Python looks for it beside the path that it was started by, not the real file."""
     prefix = os.path.dirname(os.path.realpath(os.path.dirname(interpreter)))
     return prefix if os.path.isfile(f"{prefix}/pyvenv.cfg") else None
 
 
 def venv_settings(venv: str) -> dict[str, str]:
-    pairs = (line.partition("=") for line in head(f"{venv}/pyvenv.cfg").splitlines() if "\0" not in line)
+    pairs = (line.partition("=") for line in read_start(f"{venv}/pyvenv.cfg").splitlines() if "\0" not in line)
     return {key.strip().lower(): value.strip() for key, _, value in pairs}
 
 
 def libraries(prefix: str) -> list[str]:
     """The `lib/python3.N` folders of a venv or an installation."""
     return [
-        f"{prefix}/{lib}/{name}" for lib in ("lib", "lib64") for name in names_in(f"{prefix}/{lib}") if is_python(name)
+        f"{prefix}/{lib}/{name}"
+        for lib in ("lib", "lib64")
+        for name in list_folder(f"{prefix}/{lib}")
+        if is_python(name)
     ]
 
 
-def add_venv(needs: Needs, venv: str) -> None:
+def add_venv(access: RuntimeAccess, venv: str) -> None:
     # Part by part, since `python -m venv .` makes a venv of a whole project.
     for part in (f"{venv}/pyvenv.cfg", f"{venv}/bin", *libraries(venv)):
-        needs.add(part)
+        access.allow_read(part)
     for library in libraries(venv):
-        if os.path.realpath(library) in needs.read:
-            needs.add_route(library)
-        add_site_packages(needs, f"{library}/site-packages")
-    needs.add_to_path(f"{venv}/bin")
+        if os.path.realpath(library) in access.read:
+            access.allow_symlinks(library)
+        add_site_packages(access, f"{library}/site-packages")
+    access.add_to_path(f"{venv}/bin")
 
 
-def add_user_site(needs: Needs, base: str, interpreter: str) -> None:
+def add_user_site(access: RuntimeAccess, base: str, interpreter: str) -> None:
     """What `pip install --user` put under `base` for this version of Python."""
-    if add_site_packages(needs, f"{base}/lib/{os.path.basename(interpreter)}/site-packages"):
-        needs.env["PYTHONUSERBASE"] = base
+    if add_site_packages(access, f"{base}/lib/{os.path.basename(interpreter)}/site-packages"):
+        access.env["PYTHONUSERBASE"] = base
 
 
-def add_site_packages(needs: Needs, site: str) -> bool:
-    if not needs.add(site):
+def add_site_packages(access: RuntimeAccess, site: str) -> bool:
+    if not access.allow_read(site):
         return False
-    needs.site_packages.append(site)
+    access.site_packages.append(site)
     for project, target in _editable_installs(site):
-        if needs.is_open(target):
+        if access.is_readable(target):
             continue
-        if needs.is_servers(site):
-            needs.report(f"{site} is the server's to write, so its editable install needs --read {target}")
+        if access.is_server_controlled(site):
+            access.report(f"{site} is the server's to write, so its editable install needs --read {target}")
         elif target == project:
-            _add_modules(needs, project, [name for name in names_in(project) if _is_module(f"{project}/{name}")])
-        elif _is_module(target) or any(_is_module(f"{target}/{name}") for name in names_in(target)):
-            needs.add(target)
+            _add_modules(access, project, [name for name in list_folder(project) if _is_module(f"{project}/{name}")])
+        elif _is_module(target) or any(_is_module(f"{target}/{name}") for name in list_folder(target)):
+            access.allow_read(target)
     return True
 
 
-def add_script(needs: Needs, script: str) -> None:
-    if not needs.is_servers(script):
-        add_imports(needs, os.path.dirname(script), _imports(script))
+def add_script(access: RuntimeAccess, script: str) -> None:
+    if not access.is_server_controlled(script):
+        add_imports(access, os.path.dirname(script), _imports(script))
 
 
-def add_imports(needs: Needs, folder: str, modules: Iterable[str]) -> None:
-    """Open those of `modules` that lie in `folder`, and what they import from there in turn."""
-    if needs.is_open(folder):
+def add_imports(access: RuntimeAccess, folder: str, modules: Iterable[str]) -> None:
+    """Allow reading those of `modules` that lie in `folder`, and what they import from there in turn."""
+    if access.is_readable(folder):
         return
     found: list[str] = []
     pending, seen = list(modules), set()
@@ -81,18 +85,18 @@ def add_imports(needs: Needs, folder: str, modules: Iterable[str]) -> None:
             continue
         seen.add(module)
         name = _module_file(folder, module)
-        if name and name not in found and needs.add(f"{folder}/{name}"):
+        if name and name not in found and access.allow_read(f"{folder}/{name}"):
             found.append(name)
             for source in _sources(f"{folder}/{name}"):
-                pending += [] if needs.is_servers(source) else _imports(source)
-    _add_modules(needs, folder, found)
+                pending += [] if access.is_server_controlled(source) else _imports(source)
+    _add_modules(access, folder, found)
 
 
-def _add_modules(needs: Needs, folder: str, names: Iterable[str]) -> None:
+def _add_modules(access: RuntimeAccess, folder: str, names: Iterable[str]) -> None:
     # Python imports only from folders that it can list, and this one stays closed: offer its modules through ours.
-    links = {name: f"{folder}/{name}" for name in names if needs.add(f"{folder}/{name}")}
+    links = {name: f"{folder}/{name}" for name in names if access.allow_read(f"{folder}/{name}")}
     if links:
-        needs.env["PYTHONPATH"] = ":".join(filter(None, [needs.given("PYTHONPATH"), needs.link_folder(links)]))
+        access.env["PYTHONPATH"] = ":".join(filter(None, [access.variable("PYTHONPATH"), access.link_folder(links)]))
 
 
 def _is_module(path: str) -> bool:
@@ -100,7 +104,7 @@ def _is_module(path: str) -> bool:
 
 
 def _module_file(folder: str, module: str) -> str | None:
-    """A folder without `__init__.py` could be any folder, so only the file that is named inside it counts."""
+    """The module's file or package. Of a folder without `__init__.py`, which could be any folder, only that file."""
     name = ""
     for part in module.split("."):
         name = os.path.join(name, part)
@@ -121,7 +125,7 @@ def _sources(module: str) -> list[str]:
 def _imports(source: str) -> list[str]:
     return [
         f"{package}.{words[0]}" if package else words[0]
-        for package, names in _IMPORT.findall(head(source).removeprefix("\ufeff"))
+        for package, names in _IMPORT.findall(read_start(source).removeprefix("\ufeff"))
         for words in (name.split() for name in names.lstrip("(").split(","))
         if words
     ]
@@ -129,17 +133,17 @@ def _imports(source: str) -> list[str]:
 
 def _editable_installs(site: str) -> Iterator[tuple[str, str]]:
     """Each path that a `.pth` file or a setuptools finder adds, if it lies in a project installed as editable."""
-    names = names_in(site)
+    names = list_folder(site)
     targets = []
     for name in names:
         if name.endswith(".pth"):
-            targets += [line for line in head(f"{site}/{name}").splitlines() if line.startswith("/")]
+            targets += [line for line in read_start(f"{site}/{name}").splitlines() if line.startswith("/")]
         elif name.startswith("__editable__") and name.endswith("_finder.py"):
-            mapped = _MAPPED.findall(head(f"{site}/{name}"))
+            mapped = _MAPPED.findall(read_start(f"{site}/{name}"))
             targets += [path if os.path.isdir(path) else f"{path}.py" for path in mapped]
     targets = [os.path.realpath(target) for target in targets if os.path.exists(target)]
     for name in names if targets else ():
-        origin = json_object(f"{site}/{name}/direct_url.json") if name.endswith(".dist-info") else {}
+        origin = read_json_object(f"{site}/{name}/direct_url.json") if name.endswith(".dist-info") else {}
         match origin:
             case {"dir_info": {"editable": True}, "url": str(url)} if url.startswith("file:///"):
                 project = unquote(urlsplit(url).path)

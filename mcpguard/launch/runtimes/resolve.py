@@ -1,203 +1,207 @@
 """Turns a command into one that runs the same interpreter in the sandbox, and collects what that has to read.
 
-Nothing here executes the server's files. `runtime_files` states how far they are believed.
+Nothing here executes the server's files. `access.py` states how far they are trusted.
 """
 
 import os
 import re
 
 from mcpguard.errors import GuardError
-from mcpguard.launch.runtimes import node as runtime_node
-from mcpguard.launch.runtimes import python as runtime_python
-from mcpguard.launch.runtimes.files import Needs, follow, head, names_in, refusal
-from mcpguard.launch.runtimes.lines import (
+from mcpguard.launch.command_line import (
     NODE_SUFFIXES,
     SCRIPT_SUFFIXES,
     SHELLS,
-    Line,
-    entry,
+    CommandLine,
+    entry_point,
     is_interpreter,
     is_python,
     shell_commands,
     shell_script,
     unwrap,
 )
-from mcpguard.launch.runtimes.shims import locate, on_path, unshim
+from mcpguard.launch.files import list_folder, read_start, resolve_links
+from mcpguard.launch.runtimes import node, python
+from mcpguard.launch.runtimes.access import RuntimeAccess, untrusted_pointer
+from mcpguard.launch.runtimes.shims import locate, on_path, resolve_shim
 from mcpguard.paths import is_under
 
 _ELF = "\x7fELF"
-# What shows a prefix to be a runtime's own, and its parts. Never `etc`, where registry credentials may lie.
+# A prefix with one of these marks is a runtime's installation. Its `etc` stays closed: it may hold credentials.
 _INSTALLATION_MARKS = ("conda-meta", "include/node", "lib/ruby", "lib/perl5", "lib/modules")
 _INSTALLATION_PARTS = ("bin", "lib", "lib64", "libexec", "ssl", "conf", "share/zoneinfo")
 _SHELL_WORD = re.compile(r"[\w./+@-]+")
 
 
-def resolve(needs: Needs, line: Line) -> list[str]:
-    """The argv for `line`. What it needs is added to `needs`."""
-    program = find(needs, line)
-    words = [*_add_program(needs, program, line), *line.words[1:]]
-    runs = entry(line)
-    if runs.index is not None:
-        script = _script_path(line, line.words[runs.index])
-        words[runs.index - len(line.words)] = script
-        _add_script(needs, script, line)
-    elif runs.module:
-        for folder in (line.cwd, *filter(None, (needs.given("PYTHONPATH") or "").split(":"))):
-            real, links = follow(line.absolute(folder))
-            if not any(map(needs.is_servers, links)):
-                runtime_python.add_imports(needs, real, [runs.module])
+def resolve_runtime(access: RuntimeAccess, line: CommandLine) -> list[str]:
+    """The argv for `line`. What it must read is added to `access`."""
+    program = find_program(access, line)
+    words = [*_add_program(access, program, line), *line.words[1:]]
+    entry = entry_point(line)
+    if entry.index is not None:
+        script = _script_path(line, line.words[entry.index])
+        words[entry.index - len(line.words)] = script
+        _add_script(access, script, line)
+    elif entry.module:
+        for folder in (line.cwd, *filter(None, (access.variable("PYTHONPATH") or "").split(":"))):
+            real, links = resolve_links(line.absolute(folder))
+            if not any(map(access.is_server_controlled, links)):
+                python.add_imports(access, real, [entry.module])
     elif text := shell_script(line):
         for command in map(unwrap, shell_commands(line, text)):
             if next(on_path(command), None) and not _has_unknown_script(command):
-                resolve(needs, command)
-                needs.add_to_path(os.path.dirname(find(needs, command)))
-        _add_mentioned_interpreters(needs, text, line)
+                resolve_runtime(access, command)
+                access.add_to_path(os.path.dirname(find_program(access, command)))
+        _add_mentioned_interpreters(access, text, line)
     return words
 
 
-def find(needs: Needs, line: Line) -> str:
+def find_program(access: RuntimeAccess, line: CommandLine) -> str:
     """The program that the line's first word means, behind any shim."""
     found = locate(line)
     real = os.path.realpath(found)
-    program = unshim(found, line, needs.is_servers)
-    if program != found and needs.is_servers(real):
-        raise refusal(found, program)
+    program = resolve_shim(found, line, access.is_server_controlled)
+    if program != found and access.is_server_controlled(real):
+        raise untrusted_pointer(found, program)
     return program
 
 
-def _has_unknown_script(line: Line) -> bool:
-    index = entry(line).index
+def _has_unknown_script(line: CommandLine) -> bool:
+    index = entry_point(line).index
     return index is not None and not os.path.exists(line.absolute(line.words[index]))
 
 
-def _script_path(line: Line, word: str) -> str:
+def _script_path(line: CommandLine, word: str) -> str:
     path = line.absolute(word)
     if line.name in ("node", "nodejs"):
-        path = runtime_node.main_file(path) or runtime_node.module_file(path) or path
+        path = node.main_file(path) or node.module_file(path) or path
     if not os.path.exists(path):
         raise GuardError(f"cannot find the script {path}")
     return path
 
 
-def _add_program(needs: Needs, program: str, line: Line) -> list[str]:
+def _add_program(access: RuntimeAccess, program: str, line: CommandLine) -> list[str]:
     real = os.path.realpath(program)
-    start = head(real, 1024)
+    start = read_start(real, 1024)
     if start.startswith(_ELF) and is_interpreter(os.path.basename(real)):
-        _add_interpreter(needs, program, line)
+        _add_interpreter(access, program, line)
         return [program]
-    _add_file(needs, program)
+    _add_file(access, program)
     if not start.startswith("#!"):
-        if os.path.isdir(f"{_prefix(real)}/conda-meta") and not needs.is_servers(real):
-            _add_installation(needs, real)
+        if os.path.isdir(f"{_prefix(real)}/conda-meta") and not access.is_server_controlled(real):
+            _add_installation(access, real)
         return [program]
     interpreter = _shebang(real, start, line)
-    path = find(needs, interpreter)
+    path = find_program(access, interpreter)
     target = os.path.realpath(path)
-    if head(target, 4) == _ELF and is_interpreter(os.path.basename(target)):
+    if read_start(target, 4) == _ELF and is_interpreter(os.path.basename(target)):
         # A bare name is looked up on the user's PATH; a path is the script's own choice.
-        chosen_by = real if "/" in interpreter.words[0] and needs.is_servers(real) else None
-        _add_interpreter(needs, path, line, chosen_by)
-    elif not needs.is_open(target):
-        raise refusal(f"The first line of {real}", target)
-    _add_code(needs, real, interpreter)
+        chosen_by = real if "/" in interpreter.words[0] and access.is_server_controlled(real) else None
+        _add_interpreter(access, path, line, chosen_by)
+    elif not access.is_readable(target):
+        raise untrusted_pointer(f"The first line of {real}", target)
+    _add_code(access, real, interpreter)
     assignments = [f"{name}={value}" for name, value in interpreter.env.items() if name not in line.env]
     return [*(["/usr/bin/env", *assignments] if assignments else []), path, *interpreter.words[1:], program]
 
 
-def _shebang(script: str, start: str, line: Line) -> Line:
+def _shebang(script: str, start: str, line: CommandLine) -> CommandLine:
     first, _, rest = start.partition("\n")
     if rest.startswith("'''exec' "):
         # How pip and uv reach a Python whose path is too long for a shebang, has a space, or may move.
         beside = f"{os.path.dirname(script)}/python"
         if os.path.exists(beside):
-            return line.running([beside])
+            return line.with_words([beside])
     words = first[2:].split()
     if not words or "\0" in first:
         raise GuardError(f"the first line of {script} names no interpreter")
     if os.path.basename(words[0]) != "env":
-        return line.running(first[2:].strip().split(None, 1))
-    interpreter = unwrap(line.running([word for word in words if word != "-S"]))
+        return line.with_words(first[2:].strip().split(None, 1))
+    interpreter = unwrap(line.with_words([word for word in words if word != "-S"]))
     if interpreter.environ.get("PATH") != line.environ.get("PATH") or interpreter.cwd != line.cwd:
         raise GuardError(f"the first line of {script} changes where programs are found: put its interpreter in front")
     return interpreter
 
 
-def _add_file(needs: Needs, path: str) -> str:
-    """Open the program or script at `path`, if each link on the way there can be believed."""
-    real, links = follow(path)
-    if not needs.is_open(real):
+def _add_file(access: RuntimeAccess, path: str) -> str:
+    """Allow reading the program or script at `path`, if each link on the way can be trusted. Returns its real path."""
+    real, links = resolve_links(path)
+    if not access.is_readable(real):
         for link in links:
-            modules = runtime_node.outer_modules(link)
+            modules = node.outer_modules(link)
             leaves_modules = modules and not is_under(real, [modules])
-            if needs.is_servers(link) or (leaves_modules and not any(map(runtime_node.is_linked_package, links))):
-                raise refusal(link, real)
+            if access.is_server_controlled(link) or (leaves_modules and not any(map(node.is_linked_package, links))):
+                raise untrusted_pointer(link, real)
         if os.path.islink(path) and not (real.endswith(SCRIPT_SUFFIXES) or os.access(real, os.X_OK)):
-            raise refusal(path, real)
+            raise untrusted_pointer(path, real)
         if os.path.isdir(real) and not os.path.isfile(f"{real}/__main__.py"):
             raise GuardError(f"{path} is a folder, not a script")
-    needs.add(real)
-    needs.add_route(path)
+    access.allow_read(real)
+    access.allow_symlinks(path)
     return real
 
 
-def _add_script(needs: Needs, script: str, line: Line) -> None:
-    _add_code(needs, _add_file(needs, script), line)
+def _add_script(access: RuntimeAccess, script: str, line: CommandLine) -> None:
+    _add_code(access, _add_file(access, script), line)
 
 
-def _add_code(needs: Needs, script: str, interpreter: Line) -> None:
+def _add_code(access: RuntimeAccess, script: str, interpreter: CommandLine) -> None:
     if is_python(interpreter.name) or script.endswith(".py"):
-        runtime_python.add_script(needs, script)
+        python.add_script(access, script)
     elif interpreter.name in ("node", "nodejs") or script.endswith(NODE_SUFFIXES):
-        runtime_node.add_script(needs, script)
+        node.add_script(access, script)
     elif interpreter.name in SHELLS:
-        if modules := runtime_node.outer_modules(script):  # pnpm's .bin holds shell scripts
-            needs.add(modules)
-        _add_mentioned_interpreters(needs, head(script), interpreter, script if needs.is_servers(script) else None)
+        if modules := node.outer_modules(script):  # pnpm's .bin holds shell scripts
+            access.allow_read(modules)
+        _add_mentioned_interpreters(
+            access, read_start(script), interpreter, script if access.is_server_controlled(script) else None
+        )
 
 
-def _add_mentioned_interpreters(needs: Needs, text: str, line: Line, chosen_by: str | None = None) -> None:
-    """Left hidden, the `node` or `python3` that a shell script calls would silently be the system's."""
+def _add_mentioned_interpreters(
+    access: RuntimeAccess, text: str, line: CommandLine, chosen_by: str | None = None
+) -> None:
+    """Add the interpreters that a shell script names. Without that, it would silently get the system's."""
     for word in dict.fromkeys(_SHELL_WORD.findall(text)):
-        command = line.running([word])
+        command = line.with_words([word])
         if is_interpreter(command.name) and next(on_path(command), None):
-            program = find(needs, command)
-            if head(program, 4) == _ELF and is_interpreter(os.path.basename(os.path.realpath(program))):
-                _add_interpreter(needs, program, line, chosen_by if "/" in word else None)
+            program = find_program(access, command)
+            if read_start(program, 4) == _ELF and is_interpreter(os.path.basename(os.path.realpath(program))):
+                _add_interpreter(access, program, line, chosen_by if "/" in word else None)
 
 
-def _add_interpreter(needs: Needs, path: str, line: Line, chosen_by: str | None = None) -> None:
-    """`chosen_by` is a file of the server's that names this interpreter."""
-    real, links = follow(path)
+def _add_interpreter(access: RuntimeAccess, path: str, line: CommandLine, chosen_by: str | None = None) -> None:
+    """`chosen_by` is the server-controlled file that names this interpreter, if one does."""
+    real, links = resolve_links(path)
     is_a_python = is_python(os.path.basename(real))
-    venv = runtime_python.venv_of(path) if is_a_python else None
+    venv = python.venv_of(path) if is_a_python else None
     if venv:
-        pointer = chosen_by or next(filter(needs.is_servers, follow(os.path.dirname(path))[1]), None)
-        if pointer and not needs.is_open(f"{venv}/lib"):
-            raise refusal(pointer, venv)
-        runtime_python.add_venv(needs, venv)
-    _add_installation(needs, real)
-    needs.add_route(path)
+        pointer = chosen_by or next(filter(access.is_server_controlled, resolve_links(os.path.dirname(path))[1]), None)
+        if pointer and not access.is_readable(f"{venv}/lib"):
+            raise untrusted_pointer(pointer, venv)
+        python.add_venv(access, venv)
+    _add_installation(access, real)
+    access.allow_symlinks(path)
     if not venv:
-        needs.add_to_path(os.path.dirname(real))
-    settings = runtime_python.venv_settings(venv) if venv else {}
+        access.add_to_path(os.path.dirname(real))
+    settings = python.venv_settings(venv) if venv else {}
     if venv:
-        _add_venv_base(needs, settings.get("home", ""), real)
-    is_users_choice = not chosen_by and not any(map(needs.is_servers, [*links, real, venv or real]))
+        _add_venv_base(access, settings.get("home", ""), real)
+    is_users_choice = not chosen_by and not any(map(access.is_server_controlled, [*links, real, venv or real]))
     if is_a_python and is_users_choice and settings.get("include-system-site-packages", "true") == "true":
-        user_base = line.environ.get("PYTHONUSERBASE") or f"{needs.home}/.local"
-        runtime_python.add_user_site(needs, os.path.realpath(user_base), real)
-        for library in runtime_python.libraries(_prefix(real)):
-            runtime_python.add_site_packages(needs, f"{library}/site-packages")
+        user_base = line.environ.get("PYTHONUSERBASE") or f"{access.home}/.local"
+        python.add_user_site(access, os.path.realpath(user_base), real)
+        for library in python.libraries(_prefix(real)):
+            python.add_site_packages(access, f"{library}/site-packages")
 
 
-def _add_venv_base(needs: Needs, home: str, interpreter: str) -> None:
+def _add_venv_base(access: RuntimeAccess, home: str, interpreter: str) -> None:
     """Python takes its standard library from `home`, and without it silently falls back on another."""
     for name in (os.path.basename(interpreter), "python3", "python"):
         base = os.path.join("/", home, name)
         real = os.path.realpath(base)
-        if head(real, 4) == _ELF and is_python(os.path.basename(real)):
-            _add_installation(needs, real)
-            needs.add_route(base)
+        if read_start(real, 4) == _ELF and is_python(os.path.basename(real)):
+            _add_installation(access, real)
+            access.allow_symlinks(base)
             return
 
 
@@ -205,21 +209,21 @@ def _prefix(program: str) -> str:
     return os.path.dirname(os.path.dirname(program))
 
 
-def _add_installation(needs: Needs, interpreter: str) -> None:
-    if needs.is_servers(interpreter):
+def _add_installation(access: RuntimeAccess, interpreter: str) -> None:
+    if access.is_server_controlled(interpreter):
         return
-    needs.add(interpreter)
+    access.allow_read(interpreter)
     prefix = _prefix(interpreter)
     if prefix.startswith("/nix/store/"):
-        needs.add("/nix/store")
-    standard = [library for library in runtime_python.libraries(prefix) if os.path.isfile(f"{library}/os.py")]
+        access.allow_read("/nix/store")
+    standard = [library for library in python.libraries(prefix) if os.path.isfile(f"{library}/os.py")]
     marks = [f"{prefix}/{mark}" for mark in _INSTALLATION_MARKS if os.path.exists(f"{prefix}/{mark}")]
-    if all(map(needs.is_servers, [*standard, *marks])):
+    if all(map(access.is_server_controlled, [*standard, *marks])):
         return
-    if needs.is_shared(prefix):
-        linked = [name for name in names_in(f"{prefix}/lib") if name.startswith(("libpython", "libnode"))]
+    if access.is_shared(prefix):
+        linked = [name for name in list_folder(f"{prefix}/lib") if name.startswith(("libpython", "libnode"))]
         parts = [*standard, *(f"{prefix}/lib/{name}" for name in linked)]
     else:
         parts = [f"{prefix}/{part}" for part in _INSTALLATION_PARTS]
     for part in parts:
-        needs.add(part)
+        access.allow_read(part)

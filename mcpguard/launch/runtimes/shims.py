@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from mcpguard.errors import GuardError
-from mcpguard.launch.runtimes.files import head, names_in
-from mcpguard.launch.runtimes.lines import Line
+from mcpguard.launch.command_line import CommandLine
+from mcpguard.launch.files import list_folder, read_start
 from mcpguard.paths import lineage
 
 # These three share one layout, which is read here: asking them takes longer than starting most servers.
@@ -14,7 +14,7 @@ _VERSION_FILES = {"PYENV": ".python-version", "NODENV": ".node-version", "RBENV"
 _ROOT = re.compile(r'^export (PYENV|NODENV|RBENV)_ROOT="([^"\n]+)"$', re.MULTILINE)
 
 
-def on_path(line: Line) -> Iterator[str]:
+def on_path(line: CommandLine) -> Iterator[str]:
     """Each executable that the line's first word could mean, best first."""
     word = line.words[0]
     for folder in [""] if "/" in word else os.get_exec_path(line.environ):
@@ -23,7 +23,7 @@ def on_path(line: Line) -> Iterator[str]:
             yield candidate
 
 
-def locate(line: Line) -> str:
+def locate(line: CommandLine) -> str:
     found = next(on_path(line), None)
     if found:
         return found
@@ -34,27 +34,27 @@ def locate(line: Line) -> str:
     raise GuardError(f"cannot find the program {word}{'' if '/' in word else ' on PATH'}{hint}")
 
 
-def unshim(found: str, line: Line, is_servers: Callable[[str], bool]) -> str:
+def resolve_shim(found: str, line: CommandLine, is_server_controlled: Callable[[str], bool]) -> str:
     folder, name = os.path.split(found)
     target = os.path.basename(os.path.realpath(found))
     if target == "volta-shim":
-        return _ask("volta", name, line.cwd, is_servers)
+        return _ask_manager("volta", name, line.cwd, is_server_controlled)
     if os.path.basename(folder) != "shims":
         return found
     if target == "mise":
-        return _ask("mise", name, line.cwd, is_servers)
-    text = head(found, 1024)
+        return _ask_manager("mise", name, line.cwd, is_server_controlled)
+    text = read_start(found, 1024)
     if root := _ROOT.search(text):
-        return _selected(root[1], root[2], line.running([name]))
-    return _ask("asdf", name, line.cwd, is_servers) if "asdf" in text else found
+        return _selected_program(root[1], root[2], line.with_words([name]))
+    return _ask_manager("asdf", name, line.cwd, is_server_controlled) if "asdf" in text else found
 
 
-def _selected(manager: str, root: str, line: Line) -> str:
+def _selected_program(manager: str, root: str, line: CommandLine) -> str:
     files = [*(f"{folder}/{_VERSION_FILES[manager]}" for folder in lineage(line.cwd)), f"{root}/version"]
-    written = (re.findall(r"^[ \t]*([^#\s]\S*)", head(file, 1024), re.MULTILINE) for file in files)
+    written = (re.findall(r"^[ \t]*([^#\s]\S*)", read_start(file, 1024), re.MULTILINE) for file in files)
     chosen = line.environ.get(f"{manager}_VERSION")
     versions = chosen.split(":") if chosen else next(filter(None, written), [])
-    installed = names_in(f"{root}/versions")
+    installed = list_folder(f"{root}/versions")
     for version in versions:
         if version == "system":
             break
@@ -71,17 +71,19 @@ def _selected(manager: str, root: str, line: Line) -> str:
     raise GuardError(f"no version that {manager.lower()} selects has {line.name}")
 
 
-def _ask(manager: str, name: str, cwd: str, is_servers: Callable[[str], bool]) -> str:
-    """This runs unconfined, so the manager is the user's own, wherever the shim points."""
+def _ask_manager(manager: str, name: str, cwd: str, is_server_controlled: Callable[[str], bool]) -> str:
+    """Run `MANAGER which NAME`. That runs unconfined, so the manager comes from the user's PATH, not from the shim."""
     import subprocess
 
     usual = [os.path.expanduser(f"~/.{folder}/bin") for folder in (manager, "local")]
-    folders = [each for each in (*os.get_exec_path(), *usual) if os.path.isabs(each) and not is_servers(each)]
+    folders = [each for each in (*os.get_exec_path(), *usual) if os.path.isabs(each) and not is_server_controlled(each)]
     path = {"PATH": ":".join(folders)}
-    program = next(on_path(Line((manager,), path)), None)
+    program = next(on_path(CommandLine((manager,), path)), None)
     # mise runs commands from a project's settings.
-    is_steered = any(manager in entry for each in lineage(cwd) if is_servers(each) for entry in names_in(each))
-    if program and not is_steered and not is_servers(os.path.realpath(program)):
+    is_steered = any(
+        manager in entry for each in lineage(cwd) if is_server_controlled(each) for entry in list_folder(each)
+    )
+    if program and not is_steered and not is_server_controlled(os.path.realpath(program)):
         answer = subprocess.run(
             [program, "which", name], cwd=cwd, env=os.environ | path, stdin=subprocess.DEVNULL, capture_output=True
         )

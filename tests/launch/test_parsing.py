@@ -10,44 +10,45 @@ from hypothesis import strategies as st
 
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
-from mcpguard.launch.packages import flags, lines
-from mcpguard.launch.packages.request import Request, without_credentials
-from mcpguard.launch.programs import identify, prepare
-from mcpguard.launch.runtimes.lines import Entry, Line, entry, unwrap
+from mcpguard.launch.command_line import CommandLine, EntryPoint, entry_point, unwrap
+from mcpguard.launch.packages import flags, launchers
+from mcpguard.launch.packages.request import PackageRequest, without_credentials
+from mcpguard.launch.parsing import parse_command
+from mcpguard.launch.programs import resolve_program
 
 
 def line(text):
-    return Line(tuple(shlex.split(text)), cwd="/project")
+    return CommandLine(tuple(shlex.split(text)), cwd="/project")
 
 
 @pytest.mark.parametrize(
     ("text", "request_", "command", "arguments"),
     [
-        ("npx -y @org/server /data", Request("npm", "@org/server"), None, ["/data"]),
-        ("/usr/bin/npx --yes server@latest -y", Request("npm", "server"), None, ["-y"]),
-        ("npx -q --yes=true @org/server@v1.2.3", Request("npm", "@org/server", "1.2.3"), None, []),
-        ("npx server@^1.2 -- x", Request("npm", "server", "^1.2"), None, ["--", "x"]),
-        ("npx server@beta", Request("npm", "server", "beta"), None, []),
-        ("npx -p a@1 --package=b@2 run-it x", Request("npm", "a", "1", others=("b@2",)), "run-it", ["x"]),
-        ("npx --registry http://r.test s", Request("npm", "s", options=("--registry=http://r.test",)), None, []),
-        ("npx org/repo#main", Request("npm", "github:org/repo#main"), None, []),
-        ("npm exec -y -- server --port 1", Request("npm", "server"), None, ["--port", "1"]),
-        ("npm --silent x server --yes one -- --two", Request("npm", "server"), None, ["one", "--two"]),
-        ("uvx My_Server --from x", Request("uv", "my-server"), None, ["--from", "x"]),
-        ("uvx server@1.2", Request("uv", "server", "==1.2"), None, []),
-        ("uvx server@latest", Request("uv", "server"), None, []),
-        ("uvx 'server[a, b] >= 1, < 2'", Request("uv", "server", ">=1,<2", "[a,b]"), None, []),
-        ("uvx --from server==1 -p 3.12 go", Request("uv", "server", "==1", python="3.12"), "go", []),
-        ("uvx --with 'a>1,<3,b[x,y]' -w c s", Request("uv", "s", others=("a>1,<3", "b[x,y]", "c")), None, []),
-        ("uvx -c pins.txt s", Request("uv", "s", options=("--constraints=/project/pins.txt",)), None, []),
-        ("uvx --from git+https://g.test/o/r go", Request("uv", "git+https://g.test/o/r"), "go", []),
-        ("uv -q tool run --refresh server x", Request("uv", "server"), None, ["x"]),
-        ("pipx run --no-cache server==2 x", Request("pip", "server", "==2"), None, ["x"]),
-        ("pipx run --spec s --pip-args='--pre' go", Request("pip", "s", options=("--pre",)), "go", []),
+        ("npx -y @org/server /data", PackageRequest("npm", "@org/server"), None, ["/data"]),
+        ("/usr/bin/npx --yes server@latest -y", PackageRequest("npm", "server"), None, ["-y"]),
+        ("npx -q --yes=true @org/server@v1.2.3", PackageRequest("npm", "@org/server", "1.2.3"), None, []),
+        ("npx server@^1.2 -- x", PackageRequest("npm", "server", "^1.2"), None, ["--", "x"]),
+        ("npx server@beta", PackageRequest("npm", "server", "beta"), None, []),
+        ("npx -p a@1 --package=b@2 run-it x", PackageRequest("npm", "a", "1", others=("b@2",)), "run-it", ["x"]),
+        ("npx --registry http://r.test s", PackageRequest("npm", "s", options=("--registry=http://r.test",)), None, []),
+        ("npx org/repo#main", PackageRequest("npm", "github:org/repo#main"), None, []),
+        ("npm exec -y -- server --port 1", PackageRequest("npm", "server"), None, ["--port", "1"]),
+        ("npm --silent x server --yes one -- --two", PackageRequest("npm", "server"), None, ["one", "--two"]),
+        ("uvx My_Server --from x", PackageRequest("uv", "my-server"), None, ["--from", "x"]),
+        ("uvx server@1.2", PackageRequest("uv", "server", "==1.2"), None, []),
+        ("uvx server@latest", PackageRequest("uv", "server"), None, []),
+        ("uvx 'server[a, b] >= 1, < 2'", PackageRequest("uv", "server", ">=1,<2", "[a,b]"), None, []),
+        ("uvx --from server==1 -p 3.12 go", PackageRequest("uv", "server", "==1", python="3.12"), "go", []),
+        ("uvx --with 'a>1,<3,b[x,y]' -w c s", PackageRequest("uv", "s", others=("a>1,<3", "b[x,y]", "c")), None, []),
+        ("uvx -c pins.txt s", PackageRequest("uv", "s", options=("--constraints=/project/pins.txt",)), None, []),
+        ("uvx --from git+https://g.test/o/r go", PackageRequest("uv", "git+https://g.test/o/r"), "go", []),
+        ("uv -q tool run --refresh server x", PackageRequest("uv", "server"), None, ["x"]),
+        ("pipx run --no-cache server==2 x", PackageRequest("pip", "server", "==2"), None, ["x"]),
+        ("pipx run --spec s --pip-args='--pre' go", PackageRequest("pip", "s", options=("--pre",)), "go", []),
     ],
 )
 def test_launcher_lines(text, request_, command, arguments):
-    launch = lines.parse(line(text))
+    launch = launchers.parse(line(text))
     assert (launch.request, launch.command, list(launch.arguments)) == (request_, command, arguments)
 
 
@@ -78,18 +79,18 @@ def test_launcher_lines(text, request_, command, arguments):
     ],
 )
 def test_what_cannot_be_carried_is_refused_with_the_cause(text, cause):
-    identity = identify(shlex.split(text), None)
+    parsed = parse_command(shlex.split(text))
     with pytest.raises(UsageError, match=cause):
-        prepare(identity, Grants(), confined=True, report=print)
+        resolve_program(parsed, Grants(), confined=True, report=print)
 
 
 def test_a_container_line_runs_as_typed_without_the_sandbox(tmp_path):
     docker = tmp_path / "docker"
     docker.touch(0o755)
     command = [str(docker), "run", "-i", "--rm", "-e", "TOKEN", "--network=none", "org/server:1.2", "stdio"]
-    identity = identify(command, None)
-    assert identity.name == "org/server"
-    assert prepare(identity, Grants(), confined=False, report=print).argv == tuple(command)
+    parsed = parse_command(command)
+    assert parsed.identity.name == "org/server"
+    assert resolve_program(parsed, Grants(), confined=False, report=print).argv == tuple(command)
 
 
 @pytest.mark.parametrize(
@@ -106,13 +107,13 @@ def test_a_container_line_runs_as_typed_without_the_sandbox(tmp_path):
     ],
 )
 def test_identity(text, name, kind, source):
-    identity = identify(shlex.split(text), None)
+    identity = parse_command(shlex.split(text)).identity
     assert (identity.name, identity.kind, identity.source) == (name, kind, source)
 
 
 def test_a_key_follows_the_package_and_name_only():
     def key(text, name=None):
-        return identify(shlex.split(text), name).key
+        return parse_command(shlex.split(text), name).identity.key
 
     assert key("npx -y server /a") == key("npm exec server@2 /b") != key("npx -y other /a")
     assert key("npx server") != key("npx server", "second")
@@ -122,19 +123,19 @@ def test_a_key_follows_the_package_and_name_only():
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("python -W ignore -u s.py a", Entry(4)),
-        ("python3.12 -umserver", Entry(module="server")),
-        ("python -c 'import s' s.py", Entry()),
-        ("node -r dotenv/config --no-warnings s.js t.js", Entry(4)),
-        ("node -e 1 s.js", Entry()),
-        ("bash -e s.sh", Entry(2)),
-        ("bash -ec s.sh", Entry()),
-        ("java -Xmx1g -jar s.jar", Entry(3)),
-        ("server --config s.py", Entry()),
+        ("python -W ignore -u s.py a", EntryPoint(4)),
+        ("python3.12 -umserver", EntryPoint(module="server")),
+        ("python -c 'import s' s.py", EntryPoint()),
+        ("node -r dotenv/config --no-warnings s.js t.js", EntryPoint(4)),
+        ("node -e 1 s.js", EntryPoint()),
+        ("bash -e s.sh", EntryPoint(2)),
+        ("bash -ec s.sh", EntryPoint()),
+        ("java -Xmx1g -jar s.jar", EntryPoint(3)),
+        ("server --config s.py", EntryPoint()),
     ],
 )
 def test_what_an_interpreter_runs(text, expected):
-    assert entry(line(text)) == expected
+    assert entry_point(line(text)) == expected
 
 
 def test_wrappers_come_off():
@@ -151,18 +152,18 @@ texts = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=
 known = st.sampled_from(
     sorted({*flags.NPX, *flags.UVX, *flags.UV_RUN, *flags.PIPX, "--", "-c", "-m", "run", "tool", "exec", "a@1", "s.py"})
 )
-launchers = st.sampled_from(["npx", "npm", "uvx", "uv", "pipx", "env", "sh", "python3", "node", "docker"])
+programs = st.sampled_from(["npx", "npm", "uvx", "uv", "pipx", "env", "sh", "python3", "node", "docker"])
 
 
-@given(launchers, st.lists(known | texts, max_size=6))
+@given(programs, st.lists(known | texts, max_size=6))
 def test_any_line_has_an_identity_or_a_clear_error(launcher, words):
     with contextlib.suppress(GuardError):
-        assert identify([launcher, *words], None).command == (launcher, *words)
+        assert parse_command([launcher, *words]).identity.command == (launcher, *words)
 
 
 @given(st.sampled_from(["npx -y", "npm exec --", "uvx", "uv tool run", "pipx run"]), st.lists(known | texts))
 def test_the_servers_arguments_are_never_read_as_the_launchers(launcher, arguments):
-    launch = lines.parse(Line((*launcher.split(), "server", *arguments)))
+    launch = launchers.parse(CommandLine((*launcher.split(), "server", *arguments)))
     assert (launch.request.specs, launch.request.options) == (("server",), ())
     assert list(launch.arguments) == arguments
 
@@ -170,14 +171,14 @@ def test_the_servers_arguments_are_never_read_as_the_launchers(launcher, argumen
 @given(st.sampled_from(["npx -p", "uvx --with", "uvx --from", "pipx run --spec"]), texts)
 def test_no_package_becomes_a_flag_or_a_local_path(launcher, spec):
     with contextlib.suppress(UsageError):
-        request = lines.parse(Line((*launcher.split(), spec, "server"))).request
+        request = launchers.parse(CommandLine((*launcher.split(), spec, "server"))).request
         assert all(spec[0] not in "-./~" for spec in request.specs)
 
 
 @given(st.text("ab '\"\\$~/;&#*=\n{}!", max_size=10))
 def test_a_script_that_is_unwrapped_means_what_it_means_to_the_shell(text):
     script = f"printf '<%s>' x {text}"
-    inner = unwrap(Line(("sh", "-c", script)))
+    inner = unwrap(CommandLine(("sh", "-c", script)))
     if inner.name == "printf":
         by_shell = subprocess.run(["sh", "-c", script], capture_output=True, text=True).stdout
         assert by_shell == "".join(f"<{word}>" for word in inner.words[2:])

@@ -1,4 +1,4 @@
-"""Reads `npx`, `uvx` and `pipx run` lines."""
+"""Parses `npx`, `uvx` and `pipx run` command lines."""
 
 import re
 import shlex
@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mcpguard.errors import UsageError
+from mcpguard.launch.command_line import CommandLine, is_python
 from mcpguard.launch.packages import flags
-from mcpguard.launch.packages.flags import Parsed, Use
-from mcpguard.launch.packages.request import Installer, Launch, Request, without_credentials
-from mcpguard.launch.runtimes.lines import Line, is_python
+from mcpguard.launch.packages.flags import Handling, ParsedFlags
+from mcpguard.launch.packages.request import Installer, PackageCommand, PackageRequest, without_credentials
 
 _NPM_SPEC = re.compile(r"((?:@\w[\w.-]*/)?\w[\w.-]*)(?:@([\w .^~<>=|*+-]*))?", re.ASCII)
 _NPM_URL = re.compile(r"(?:https?://|git\+https?://|github:)\S+|\w[\w.-]*/\w[\w.-]*(#\S+)?", re.ASCII)
@@ -20,8 +20,8 @@ _PYTHON_URL = re.compile(r"(?:[\w.-]+(?:\[[\w ,.-]*\])? *@ *)?(?:git\+)?https?:/
 _ARCHIVES = (".tgz", ".tar.gz", ".whl", ".zip", ".py")
 
 
-def parse(line: Line) -> Launch | None:
-    """None for a line that is no launcher's."""
+def parse(line: CommandLine) -> PackageCommand | None:
+    """None if the line starts none of these launchers."""
     arguments = line.words[1:]
     match line.name:
         case "npx":
@@ -37,7 +37,7 @@ def parse(line: Line) -> Launch | None:
     return None
 
 
-def subcommand(line: Line, *names: str) -> list[str] | None:
+def subcommand(line: CommandLine, *names: str) -> list[str] | None:
     """The rest of a `uv` line, if this is its subcommand. uv takes flags on both sides of it."""
     before = flags.parse("uv", flags.UVX, line.words[1:]).rest
     if tuple(before[: len(names)]) != names:
@@ -50,21 +50,21 @@ def _after(words: Sequence[str], name: str) -> list[str] | None:
     return None if index is None or words[index] != name else [*words[:index], *words[index + 1 :]]
 
 
-def _npx(line: Line, parsed: Parsed) -> Launch:
+def _npx(line: CommandLine, parsed: ParsedFlags) -> PackageCommand:
     command, arguments = _command("npx", parsed)
     packages = parsed.all("--package")
     first, *others = map(_npm_request, packages or [command])
     request = replace(first, others=tuple(other.specs[0] for other in others), options=options(line, parsed))
-    return Launch(request, line, command if packages else None, arguments, may_fetch=not parsed.all("--no"))
+    return PackageCommand(request, line, command if packages else None, arguments, may_fetch=not parsed.all("--no"))
 
 
-def _uvx(line: Line, words: Sequence[str]) -> Launch:
+def _uvx(line: CommandLine, words: Sequence[str]) -> PackageCommand:
     parsed = flags.parse("uvx", flags.UVX, words)
     line = replace(line, cwd=line.absolute(parsed.last("--directory")))
     return _python_launch("uv", line, parsed, parsed.last("--from"))
 
 
-def _pipx(line: Line, parsed: Parsed) -> Launch:
+def _pipx(line: CommandLine, parsed: ParsedFlags) -> PackageCommand:
     try:
         for_pip = flags.parse("pip", flags.PIP, shlex.split(parsed.last("--pip-args")))
     except ValueError as error:
@@ -75,26 +75,28 @@ def _pipx(line: Line, parsed: Parsed) -> Launch:
     return _python_launch("pip", line, parsed, parsed.last("--spec"))
 
 
-def _python_launch(installer: Installer, line: Line, parsed: Parsed, source: str) -> Launch:
+def _python_launch(installer: Installer, line: CommandLine, parsed: ParsedFlags, source: str) -> PackageCommand:
     command, arguments = _command(line.name, parsed)
     if not source and is_python(command):
         raise UsageError(f"`{line.name} {command}` names no package: give one with --from, or run {command} itself")
     request = python_request(installer, line, parsed, [source or command, *extra_packages(parsed)])
-    return Launch(request, line, command if source else None, arguments)
+    return PackageCommand(request, line, command if source else None, arguments)
 
 
-def _command(launcher: str, parsed: Parsed) -> tuple[str, tuple[str, ...]]:
+def _command(launcher: str, parsed: ParsedFlags) -> tuple[str, tuple[str, ...]]:
     if not parsed.rest or not parsed.rest[0]:
         raise UsageError(f"the {launcher} line names nothing to run")
     return parsed.rest[0], tuple(parsed.rest[1:])
 
 
-def extra_packages(parsed: Parsed) -> list[str]:
-    """A comma parts packages, except among extras and between the bounds of a range."""
+def extra_packages(parsed: ParsedFlags) -> list[str]:
+    """The packages of `--with`. A comma separates them, except among extras and between the bounds of a range."""
     return [spec.strip() for value in parsed.all("--with") for spec in re.split(r",(?![\w ,.-]*\]| *[<>=!~])", value)]
 
 
-def python_request(installer: Installer, line: Line, parsed: Parsed, specs: Sequence[str]) -> Request:
+def python_request(
+    installer: Installer, line: CommandLine, parsed: ParsedFlags, specs: Sequence[str]
+) -> PackageRequest:
     first, *others = (_python_request(installer, spec) for spec in specs)
     python = parsed.last("--python")
     return replace(
@@ -105,32 +107,34 @@ def python_request(installer: Installer, line: Line, parsed: Parsed, specs: Sequ
     )
 
 
-def options(line: Line, parsed: Parsed) -> tuple[str, ...]:
+def options(line: CommandLine, parsed: ParsedFlags) -> tuple[str, ...]:
     passed = []
     for flag, value in parsed.flags:
-        if flag.use is Use.PASS_PATH and "://" not in value:
+        if flag.handling is Handling.PASS_PATH and "://" not in value:
             value = line.absolute(value)
-        if flag.use in (Use.PASS, Use.PASS_PATH):
+        if flag.handling in (Handling.PASS, Handling.PASS_PATH):
             passed.append(f"{flag.name}={value}" if flag.takes_value else flag.name)
     return tuple(passed)
 
 
-def _npm_request(spec: str) -> Request:
+def _npm_request(spec: str) -> PackageRequest:
     if (named := _NPM_SPEC.fullmatch(spec)) and not spec.endswith(_ARCHIVES[:2]):
         version = named[2] or ""
-        return Request("npm", named[1], "" if version in ("latest", "*") else re.sub(r"^[=v]+(?=\d)", "", version))
+        return PackageRequest(
+            "npm", named[1], "" if version in ("latest", "*") else re.sub(r"^[=v]+(?=\d)", "", version)
+        )
     if _NPM_URL.fullmatch(spec):
-        return Request("npm", spec if ":" in spec else f"github:{spec}")
+        return PackageRequest("npm", spec if ":" in spec else f"github:{spec}")
     raise _not_a_package(spec)
 
 
-def _python_request(installer: Installer, spec: str) -> Request:
+def _python_request(installer: Installer, spec: str) -> PackageRequest:
     if (named := _PYTHON_SPEC.fullmatch(spec)) and not spec.endswith(_ARCHIVES):
         name, extras, exact, bounds = named.groups("")
         version = f"=={exact}" if exact not in ("", "latest") else bounds.replace(" ", "")
-        return Request(installer, normal_name(name), version, extras.replace(" ", ""))
+        return PackageRequest(installer, normal_name(name), version, extras.replace(" ", ""))
     if _PYTHON_URL.fullmatch(spec):
-        return Request(installer, spec)
+        return PackageRequest(installer, spec)
     raise _not_a_package(spec)
 
 

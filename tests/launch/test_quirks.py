@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from mcpguard.grants import Grants
-from mcpguard.launch.programs import identify, prepare
+from mcpguard.launch.parsing import parse_command
+from mcpguard.launch.programs import resolve_program
 from tests.launch.support import write
 from tests.support import program
 
@@ -21,8 +22,8 @@ def dist(scratch_home):
 
 def start(dist, **grants):
     """The file that the server is pointed at, what the user is told, and the command."""
-    told, identity = [], identify([program("node"), str(dist / "index.js")], None)
-    found = prepare(identity, Grants(**grants), confined=True, report=told.append)
+    told, command = [], parse_command([program("node"), str(dist / "index.js")])
+    found = resolve_program(command, Grants(**grants), confined=True, report=told.append)
     file = Path(found.env["MEMORY_FILE_PATH"])
     assert found.write == (str(file.parent),)
     return file, " ".join(told), found.argv

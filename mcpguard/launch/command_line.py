@@ -1,4 +1,4 @@
-"""Sees through `env`, `sh -c` and interpreters to the command and the script that a line really runs."""
+"""Finds the program behind `env` and `sh -c`, and the script or module that an interpreter is told to run."""
 
 import itertools
 import os
@@ -27,7 +27,7 @@ _SHELL_PIECE = re.compile(
 
 
 @dataclass(frozen=True)
-class Line:
+class CommandLine:
     """A command, with the variables and the working directory that its wrappers give it."""
 
     words: tuple[str, ...]
@@ -45,18 +45,18 @@ class Line:
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.cwd, path))
 
-    def running(self, words: Sequence[str]) -> "Line":
+    def with_words(self, words: Sequence[str]) -> "CommandLine":
         return replace(self, words=tuple(words))
 
-    def setting(self, name: str, value: str) -> "Line":
+    def with_variable(self, name: str, value: str) -> "CommandLine":
         return replace(self, env={**self.env, name: value})
 
-    def activating(self, programs: str) -> "Line":
-        return self.setting("PATH", f"{programs}:{self.environ.get('PATH', os.defpath)}")
+    def with_path_first(self, programs: str) -> "CommandLine":
+        return self.with_variable("PATH", f"{programs}:{self.environ.get('PATH', os.defpath)}")
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryPoint:
     """What an interpreter is told to run: the script at `words[index]`, or a Python module."""
 
     index: int | None = None
@@ -71,14 +71,14 @@ def is_interpreter(name: str) -> bool:
     return is_python(name) or name in ("node", "nodejs") or name in _OTHER_INTERPRETERS or name in SHELLS
 
 
-def unwrap(line: Line) -> Line:
+def unwrap(line: CommandLine) -> CommandLine:
     """Take off the wrappers that only set variables or change directory. Any other shell script stays whole."""
     while inner := _inside_env(line) or _inside_shell(line):
         line = inner
     return line
 
 
-def shell_script(line: Line) -> str | None:
+def shell_script(line: CommandLine) -> str | None:
     """The text after `sh -c`."""
     if line.name in SHELLS:
         for flag, following in zip(line.words[1:], line.words[2:], strict=False):
@@ -89,47 +89,47 @@ def shell_script(line: Line) -> str | None:
     return None
 
 
-def reads_profile(line: Line) -> bool:
+def reads_profile(line: CommandLine) -> bool:
     """Whether this is a login or interactive shell, which takes its PATH from the user's start-up files."""
     flags = itertools.takewhile(lambda word: word.startswith("-"), line.words[1:])
     return line.name in SHELLS and any(re.fullmatch(r"--login|-[a-z]*[li][a-z]*", flag) for flag in flags)
 
 
-def shell_commands(line: Line, script: str) -> Iterator[Line]:
+def shell_commands(line: CommandLine, script: str) -> Iterator[CommandLine]:
     """Each command of a script, after the `cd`, `export` and `source activate` that come before it."""
     for words in _split(script)[0]:
         match words:
             case ["cd", folder]:
                 line = replace(line, cwd=line.absolute(folder))
             case ["source" | ".", file] if file.endswith("bin/activate"):
-                line = line.activating(os.path.dirname(line.absolute(file)))
+                line = line.with_path_first(os.path.dirname(line.absolute(file)))
             case ["export", *assignments] if all(map(_ASSIGNMENT.match, assignments)):
-                line = _assign(line.running(assignments))
+                line = _assign(line.with_words(assignments))
             case _:
-                command = _assign(line.running(words))
+                command = _assign(line.with_words(words))
                 if not command.words:
                     line = command
                 else:
-                    yield command.running(command.words[1:] or command.words) if command.name == "exec" else command
+                    yield command.with_words(command.words[1:] or command.words) if command.name == "exec" else command
 
 
-def entry(line: Line) -> Entry:
+def entry_point(line: CommandLine) -> EntryPoint:
     words = line.words
     if is_python(line.name):
         return _python_entry(words)
     if line.name in _RUNNERS or (line.name in ("mcp", "fastmcp") and words[1:2] == ("run",)):
         scripts = (i for i, word in enumerate(words) if i and word.endswith(SCRIPT_SUFFIXES) and word[0] != "-")
-        return Entry(next(scripts, None))
+        return EntryPoint(next(scripts, None))
     if line.name in ("node", "nodejs") or line.name in SHELLS:
         for index, word in enumerate(words[1:], 1):
             if word in ("-p", "--eval", "--print") or (word == "-e" and line.name not in SHELLS) or shell_script(line):
                 break
             if not word.startswith("-") and words[index - 1] not in _NODE_VALUE_FLAGS:
-                return Entry(index)
-    return Entry()
+                return EntryPoint(index)
+    return EntryPoint()
 
 
-def _python_entry(words: Sequence[str]) -> Entry:
+def _python_entry(words: Sequence[str]) -> EntryPoint:
     index = 1
     while index < len(words) and words[index].startswith("-"):
         if flag := re.fullmatch(r"-[bBdEiIOPqRsSuvx]*([cmWX])(.*)", words[index], re.DOTALL):
@@ -138,18 +138,18 @@ def _python_entry(words: Sequence[str]) -> Entry:
                 index += 1
                 value = words[index]
             if flag[1] in "cm":
-                return Entry(module=value if flag[1] == "m" else None)
+                return EntryPoint(module=value if flag[1] == "m" else None)
         index += 1
-    return Entry(index if index < len(words) else None)
+    return EntryPoint(index if index < len(words) else None)
 
 
-def _assign(line: Line) -> Line:
+def _assign(line: CommandLine) -> CommandLine:
     while line.words and _ASSIGNMENT.match(line.words[0]):
-        line = line.setting(*line.words[0].split("=", 1)).running(line.words[1:])
+        line = line.with_variable(*line.words[0].split("=", 1)).with_words(line.words[1:])
     return line
 
 
-def _inside_env(line: Line) -> Line | None:
+def _inside_env(line: CommandLine) -> CommandLine | None:
     if line.name != "env":
         return None
     words = line.words[1:]
@@ -162,11 +162,11 @@ def _inside_env(line: Line) -> Line | None:
             words = words[1:]
         else:
             return None
-    inner = _assign(line.running(words))
+    inner = _assign(line.with_words(words))
     return inner if inner.words else None
 
 
-def _inside_shell(line: Line) -> Line | None:
+def _inside_shell(line: CommandLine) -> CommandLine | None:
     script = shell_script(line)
     if script is None or line.words[-1] != script or reads_profile(line) or not _split(script)[1]:
         return None
@@ -175,7 +175,7 @@ def _inside_shell(line: Line) -> Line | None:
 
 
 def _split(script: str) -> tuple[list[list[str]], bool]:
-    """A script's commands as words, and whether that is all that a shell would make of it."""
+    """A script's commands as words, and whether the script is plain: free of pipes, globs and expansions."""
     home = os.path.expanduser("~")
     commands: list[list[str]] = [[]]
     in_word, is_plain = False, True
