@@ -107,7 +107,7 @@ def _host_grant(event: Object) -> str:
 
 
 def _refused(event: Object) -> str | None:
-    if event["kind"] == "refused_path" and not _is_credential_store(event["path"]):
+    if event["kind"] == "refused_path" and not event.get("routine") and not _is_credential_store(event["path"]):
         return f"{event['access']}: {_quoted([event['path']])}"
     if event["kind"] in ("refused_name", "refused_connection") and (event.get("host") or event.get("address")):
         return f"network: {_quoted([_host_grant(event)])}"

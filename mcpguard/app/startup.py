@@ -1,4 +1,7 @@
-"""From a command line to a running server. Imports little, so that the rest can load while the server boots."""
+"""From a command line to a running server: `prepare`, then `start_server`.
+
+Every start waits for this module's imports. Whatever can load while the server boots is imported after the launch.
+"""
 
 import os
 from dataclasses import dataclass, field
@@ -6,24 +9,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from mcpguard import folders
+from mcpguard import diagnostics, folders
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
-from mcpguard.launch import programs
+from mcpguard.launch.parsing import parse_command
+from mcpguard.launch.programs import resolve_program
 from mcpguard.notices import redactor, tell_user
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.loading import load_policy
+from mcpguard.policy.loading import PolicyFiles
+from mcpguard.principal import Principal, UnixAccount
 from mcpguard.sandbox.program import Program
 from mcpguard.sandbox.standby import Standby
 
 if TYPE_CHECKING:
-    from mcpguard.sandbox.server import Server
+    from mcpguard.transport.peer import ServerPeer
 
 
 @dataclass(frozen=True)
 class Invocation:
-    """What the user asked for."""
+    """The flags and the server's command, as the user gave them."""
 
     command: tuple[str, ...] = ()
     url: str | None = None
@@ -39,36 +44,49 @@ class Invocation:
 
 @dataclass(frozen=True)
 class Setup:
-    """An invocation that the policy has admitted."""
+    """All that a session needs in order to start. The policy has admitted the server."""
 
     invocation: Invocation
     policy: Policy
     identity: Identity
     program: Program | None
+    """None for a remote server."""
     log_dir: Path
+    principal: Principal = field(default_factory=UnixAccount)
 
 
 def prepare(invocation: Invocation) -> Setup:
-    if invocation.command and invocation.url:
-        raise UsageError("Give either --url or a command, not both.")
-    if not (invocation.command or invocation.url):
-        raise UsageError("Give the server's command after `--`, as in: -- npx -y some-server")
-    _refuse_secret_settings(invocation.grants)
-    identity = _identify(invocation)
-    policy = policy_for(invocation, identity)
-    admit(invocation, identity, policy)
+    """Parse the command, load the policy and resolve the program, fetching its package at a first start."""
+    _check_flags(invocation)
+    principal = UnixAccount()
+    command = parse_command(invocation.command, invocation.name) if invocation.command else None
+    identity = command.identity if command else _identify_remote(invocation)
+    diagnostics.debug("server identified", name=identity.name, kind=identity.kind, command=invocation.command)
+
+    files = PolicyFiles.read(invocation.policies, organisation=folders.ORGANISATION)
+    policy = files.bind(invocation.grants, identity)
+    admit(invocation, identity, policy)  # before anything is fetched
+    diagnostics.debug("policy loaded", files=policy.files)
+
     program = None
-    if not invocation.url:
-        program = programs.prepare(identity, policy.grants, confined=invocation.sandboxed, report=tell_user)
-        if program.identity != identity:  # rules can name the version, which is known only now
-            identity = program.identity
-            policy = policy_for(invocation, identity)
-            admit(invocation, identity, policy)
-    return Setup(invocation, policy, identity, program, _writable(policy.audit.directory or invocation.log_dir))
+    if command:
+        program = resolve_program(command, policy.grants, confined=invocation.sandboxed, report=tell_user)
+        diagnostics.debug("program resolved", command=program.argv, read=program.read, write=program.write)
+    if program and program.identity != identity:  # rules can name the package's version, which is known only now
+        identity = program.identity
+        policy = files.bind(invocation.grants, identity)
+        admit(invocation, identity, policy)
+
+    log_dir = _writable_log_dir(policy.audit.directory or invocation.log_dir)
+    return Setup(invocation, policy, identity, program, log_dir, principal)
 
 
-def policy_for(invocation: Invocation, identity: Identity) -> Policy:
-    return load_policy(invocation.policies, invocation.grants, identity, organisation=folders.ORGANISATION)
+def start_server(setup: Setup, standby: Standby | None = None) -> "ServerPeer":
+    """The server's end of a relay: a sandboxed process, or a client for a remote server."""
+    server = _launch(setup, setup.program, standby) if setup.program else _connect(setup.invocation)
+    diagnostics.add_secrets(server.given)
+    diagnostics.debug("server started", walls=server.walls, log_dir=setup.log_dir)
+    return server
 
 
 def admit(invocation: Invocation, identity: Identity, policy: Policy) -> list[str]:
@@ -76,32 +94,17 @@ def admit(invocation: Invocation, identity: Identity, policy: Policy) -> list[st
     return policy.admit(identity, sandboxed=invocation.sandboxed, log_dir=invocation.log_dir)
 
 
-def start_server(setup: Setup, standby: Standby | None = None) -> "Server":
-    from mcpguard.sandbox.launch import launch
-
-    assert setup.program is not None
-    return launch(
-        setup.program,
-        setup.policy.grants,
-        confined=setup.invocation.sandboxed,
-        guarded_paths=[*setup.policy.files, str(setup.log_dir)],
-        learn=setup.invocation.learn is not None,
-        standby=standby,
-    )
+def policy_for(invocation: Invocation, identity: Identity) -> Policy:
+    """Read the policy's files again, for a running session."""
+    return PolicyFiles.read(invocation.policies, organisation=folders.ORGANISATION).bind(invocation.grants, identity)
 
 
-def _identify(invocation: Invocation) -> Identity:
-    if not invocation.url:
-        return programs.identify(invocation.command, invocation.name)
-    try:
-        host = urlsplit(invocation.url).hostname
-    except ValueError as error:
-        raise UsageError(f"--url is not a URL: {error}") from None
-    return Identity(invocation.name or host or "remote", "url", invocation.url)
-
-
-def _refuse_secret_settings(grants: Grants) -> None:
-    for name, value in grants.settings.items():
+def _check_flags(invocation: Invocation) -> None:
+    if invocation.command and invocation.url:
+        raise UsageError("Give either --url or a command, not both.")
+    if not (invocation.command or invocation.url):
+        raise UsageError("Give the server's command after `--`, as in: -- npx -y some-server")
+    for name, value in invocation.grants.settings.items():
         if redactor().is_secret(name, value):
             raise UsageError(
                 f"--env {name}=... looks like a secret, and every user of this machine can read command lines.\n"
@@ -109,12 +112,43 @@ def _refuse_secret_settings(grants: Grants) -> None:
             )
 
 
-def _writable(log_dir: Path | None) -> Path:
+def _identify_remote(invocation: Invocation) -> Identity:
+    url = str(invocation.url)
+    try:
+        host = urlsplit(url).hostname
+    except ValueError as error:
+        raise UsageError(f"--url is not a URL: {error}") from None
+    return Identity(invocation.name or host or "remote", "url", url)
+
+
+def _writable_log_dir(chosen: Path | None) -> Path:
     """A server must not even start when its log cannot be kept."""
     try:
-        folder = folders.private(log_dir) if log_dir else folders.logs()
+        folder = folders.private(chosen) if chosen else folders.logs()
     except OSError as error:
         raise GuardError(f"Cannot create the log folder {error.filename}: {error.strerror}.") from None
     if not os.access(folder, os.W_OK | os.X_OK):
         raise GuardError(f"Cannot write the log in {folder}.")
     return folder
+
+
+def _launch(setup: Setup, program: Program, standby: Standby | None) -> "ServerPeer":
+    from mcpguard.sandbox.launch import launch
+
+    process = launch(
+        program,
+        setup.policy.grants,
+        confined=setup.invocation.sandboxed,
+        guarded_paths=[*setup.policy.files, str(setup.log_dir)],
+        learn=setup.invocation.learn is not None,
+        standby=standby,
+    )
+    from mcpguard.transport.process import ProcessPeer
+
+    return ProcessPeer(process)
+
+
+def _connect(invocation: Invocation) -> "ServerPeer":
+    from mcpguard.transport.http_client.connect import connect
+
+    return connect(str(invocation.url), invocation.header_env, invocation.header_files)

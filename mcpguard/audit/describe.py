@@ -58,6 +58,8 @@ def concerns(record: Record) -> set[Concern]:
             found = {finding_concern(record, finding) for finding in record.findings}
             found.add(_DECISIONS.get(record.decision or ""))
             found.add(Concern(Level.NOTICE, "An observing policy would have acted") if record.observed else None)
+        case "sandbox" if record.routine:
+            found = set()
         case "sandbox" if record.kind == "refused_connection" and record.grant:
             found = {_NOT_GRANTED}
         case "sandbox":
@@ -167,6 +169,8 @@ def gist(record: Record) -> str:
 
 def grounds(record: Record) -> str:
     """The rules and findings behind a verdict."""
+    if record.kind == "refused_path" and record.grant and not record.routine:
+        return f"needs {record.grant}"
     if record.event != "message":
         return (record.notice if record.kind == "refused_connection" and destination(record) else None) or ""
     rules = [f"rule {rule}" for rule in record.rules if record.decision != "allow"]

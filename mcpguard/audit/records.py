@@ -87,6 +87,7 @@ class Record(Struct, gc=False):
     detail: str | None = None
     grant: str | None = None
     notice: str | None = None
+    routine: bool = False
     calls: tuple[CallInFlight, ...] = ()
     # the other events
     text: str | None = None

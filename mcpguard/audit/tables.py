@@ -47,7 +47,7 @@ class Tally:
                     (held.add if record.decision == "ask" else held.discard)(call)
                 elif held and record.origin and record.kind != "request":
                     held.discard(bytes(record.id))
-            elif record.event == "sandbox" and (record.kind or "").startswith("refused"):
+            elif record.event == "sandbox" and (record.kind or "").startswith("refused") and not record.routine:
                 counts["refused"] += record.count
             elif record.event == "end":
                 self._status = record.status

@@ -13,10 +13,10 @@ from typing import Any
 
 from mcpguard import __version__, folders
 from mcpguard.audit import chain
-from mcpguard.audit.extras import require_extra
 from mcpguard.audit.logfile import RESERVE, LogFile
 from mcpguard.audit.shipping import start_shipper
 from mcpguard.errors import GuardError
+from mcpguard.extras import require_extra
 from mcpguard.protocol.wire import Json, Object, encode
 
 BODY_LIMIT = 64 * 1024

@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 
 from mcpguard import folders
-from mcpguard.audit.extras import require_extra
 from mcpguard.audit.reader import Archive, Session
 from mcpguard.audit.spreadsheet import write_csv
 from mcpguard.audit.tables import TABLES
@@ -28,6 +27,7 @@ from mcpguard.cli.log_options import (
 )
 from mcpguard.cli.output import print_json
 from mcpguard.errors import GuardError, UsageError
+from mcpguard.extras import require_extra
 from mcpguard.notices import tell_user
 from mcpguard.terminal import printable
 

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import click
 
-from mcpguard.app.startup import Invocation, prepare
+from mcpguard.app.startup import Invocation, prepare, start_server
 from mcpguard.cli.options import guard_options, remote_options
 from mcpguard.errors import UsageError
 from mcpguard.sandbox.standby import Standby
-from mcpguard.transport.servers import start
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -21,10 +20,12 @@ def run(invocation: Invocation, learn: Path | None) -> None:
     """Guard a server. Put this in front of its command in your host's config."""
     if learn and (learn.exists() or not learn.absolute().parent.is_dir()):
         raise UsageError(f"--learn needs a new file in an existing folder, and {learn} is not one.")
-    gc.disable()  # start-up makes no garbage to speak of; `relay_stdio` turns it on again
+    gc.disable()  # start-up makes no garbage to speak of; `run_on_stdio` turns it on again
     standby = Standby() if invocation.command else None  # boots while the policy loads
     setup = prepare(replace(invocation, learn=learn and learn.absolute()))
-    server = start(setup, standby)
-    from mcpguard.transport.stdio import relay_stdio  # loads while the server boots
+    server = start_server(setup, standby)
+    # These load while the server boots.
+    from mcpguard.app.relay import relay
+    from mcpguard.transport.stdio import run_on_stdio
 
-    raise SystemExit(relay_stdio(setup, server))
+    raise SystemExit(run_on_stdio(lambda host: relay(setup, host, server)))

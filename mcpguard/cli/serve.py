@@ -7,9 +7,9 @@ import click
 from mcpguard.app.startup import Invocation, prepare
 from mcpguard.cli.options import guard_options
 from mcpguard.errors import UsageError
+from mcpguard.extras import require_extra
 from mcpguard.notices import tell_user
-from mcpguard.transport.http import require_extra
-from mcpguard.transport.http.addresses import is_loopback
+from mcpguard.transport.http_common import is_loopback
 
 
 @click.command(context_settings={"allow_interspersed_args": False, "show_default": True})
@@ -45,14 +45,15 @@ def serve(
         raise UsageError("Give either --token-file or --no-auth, not both.")
     if no_auth and not is_loopback(host):
         raise UsageError(f"--no-auth is for loopback only, and other machines could reach {host!r}.")
-    require_extra("serve")
+    require_extra("http", "serve")
     setup = prepare(invocation)
 
     from mcpguard.detect.scanner import warm_up
 
     warm_up()
-    from mcpguard.transport.http import service
-    from mcpguard.transport.http.access import Access, generated_token_file, read_token
+    from mcpguard.app.serve import GuardedServers
+    from mcpguard.transport.http_server.access import Access, generated_token_file, read_token
+    from mcpguard.transport.http_server.listener import listen, serve_http
 
     chosen = None if token_file is None else Path(token_file).expanduser()
     file = None if no_auth else chosen or generated_token_file(setup.identity)
@@ -62,12 +63,12 @@ def serve(
         hosts=frozenset(name.lower().partition(":")[0] for name in (host, *allow_host)),
         origins=frozenset(origin.lower().rstrip("/") for origin in allow_origin),
     )
-    access.keep_from(setup)
+    servers = GuardedServers(setup, access)
 
-    with service.listen(host, port) as listener:
+    with listen(host, port) as listener:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/mcp"
         tell_user(f"serving {setup.identity.name} at {url}")
         tell_user(f"clients must send the bearer token in {file}" if file else "any local program may connect")
         if not is_loopback(host):
             tell_user("this is plain http, and other machines can reach it: put a TLS proxy in front")
-        service.serve(setup, access, listener, max_sessions=max_sessions, idle_timeout=idle_timeout)
+        serve_http(servers, access, listener, max_sessions=max_sessions, idle_timeout=idle_timeout)

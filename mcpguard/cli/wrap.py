@@ -24,7 +24,7 @@ from mcpguard.launch.parsing import container_image, refuse_unsupported
 from mcpguard.notices import redactor, tell_user
 from mcpguard.sandbox.protect import CREDENTIALS
 from mcpguard.terminal import printable
-from mcpguard.transport.http.addresses import checked_url
+from mcpguard.transport.http_client.connect import checked_url
 
 _config = click.argument("config", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 _yes = click.option("--yes", "-y", is_flag=True, help="Write without asking.")

@@ -1,10 +1,10 @@
 """`log sql`, and `log export` to files."""
 
 import csv
-import importlib.metadata
 import io
 import re
 import stat
+import sys
 
 import duckdb
 import pytest
@@ -89,11 +89,9 @@ def test_duckdb_may_fetch_no_extension():
     ],
 )
 def test_a_missing_extra_is_named(monkeypatch, command, extra):
-    def missing(name):
-        raise importlib.metadata.PackageNotFoundError(name)
-
     Recorder().close()
-    monkeypatch.setattr(importlib.metadata, "distribution", missing)
+    for module in ("duckdb", "opentelemetry.sdk"):
+        monkeypatch.setitem(sys.modules, module, None)
     outcome = log(*command)
     assert outcome.status == 2 and extra in outcome.err
 

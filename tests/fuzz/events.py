@@ -4,7 +4,7 @@ import re
 from codecs import BOM_UTF8
 
 from mcpguard.protocol.framing import Oversized
-from mcpguard.transport.http.events import EventReader
+from mcpguard.transport.http_common.sse import EventReader
 from tests.fuzz.mutation import splits
 
 LIMIT = 100

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mcp.shared import inbound
 
-from mcpguard.transport.http.mirror import Mirror
+from mcpguard.transport.http_common.headers import HeaderMirror
 from tests.http.harness import META, call
 
 TEXTS = st.text() | st.sampled_from(["", " a", "=?base64?YQ==?=", "=?base64??=", "=?base64?=", "a\tb", "true", "1"])
@@ -35,7 +35,7 @@ MARKED = {"properties": {"outer": {"properties": {"a": {"type": "string", "x-mcp
 
 
 def knowing(schema, name="tool"):
-    mirror = Mirror()
+    mirror = HeaderMirror()
     return mirror, mirror.learn({"tools": [{"name": name, "inputSchema": schema}]})
 
 

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from mcpguard.errors import UsageError
 from mcpguard.protocol.framing import Oversized
 from mcpguard.protocol.wire import encode
-from mcpguard.transport.http.addresses import checked_url, is_loopback, is_our_host, is_our_origin
-from mcpguard.transport.http.events import EventReader, event
-from mcpguard.transport.http.headers import read_headers
+from mcpguard.transport.http_client.connect import checked_url, read_headers
+from mcpguard.transport.http_common import is_loopback
+from mcpguard.transport.http_common.sse import EventReader, event
+from mcpguard.transport.http_server.access import is_our_host, is_our_origin
 
 
 def read(stream, size, limit=10_000):

@@ -1,25 +1,61 @@
-"""The headers that a user gives a remote server, from variables and files. No error here quotes a value."""
+"""Checks the URL and the headers that the user gave for a remote server. No error here quotes a value."""
 
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
+from urllib.parse import SplitResult, urlsplit
 
 from mcpguard.errors import UsageError
+from mcpguard.extras import require_extra
+from mcpguard.transport.http_common import is_loopback, read_secret_file
+from mcpguard.transport.http_common.headers import HEADER_NAME
+from mcpguard.transport.peer import ServerPeer
 
-HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+PLAIN_HTTP_VARIABLE = "MCPGUARD_PLAIN_HTTP"
+
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_OURS = re.compile(
+_RESERVED_HEADER = re.compile(
     r"(?i)accept(-encoding)?|connection|content-(length|type)|transfer-encoding|last-event-id"
     r"|mcp-(session-id|protocol-version|method|name|param-.*)"
 )
+
+
+def connect(url: str, header_env: Sequence[str], header_files: Sequence[str]) -> ServerPeer:
+    """Nothing is contacted before the host's first message."""
+    parts = checked_url(url, os.environ.get(PLAIN_HTTP_VARIABLE, ""))
+    headers = read_headers(header_env, header_files)
+    require_extra("http", "--url")
+    from mcpguard.transport.http_client.peer import RemotePeer
+
+    return RemotePeer(parts, headers)
+
+
+def checked_url(url: str, plain_hosts: str) -> SplitResult:
+    """`plain_hosts` lists, with commas, the hosts that the user has chosen to reach without TLS."""
+    try:
+        parts = urlsplit(url)
+        usable = parts.port != 0 and parts.scheme in ("http", "https")
+    except ValueError:
+        usable = False
+    # The URL is not quoted, since it may hold a key.
+    if not usable or not parts.hostname or not url.isprintable() or " " in url or "\\" in url:
+        raise UsageError("--url is not an http or https URL: write https://example.com/mcp")
+    if "@" in parts.netloc:
+        raise UsageError("--url holds credentials, and command lines are public: use --header-env or --header-file")
+    chosen = plain_hosts.lower().replace(",", " ").split()
+    if parts.scheme == "http" and not is_loopback(parts.hostname) and parts.hostname not in chosen:
+        raise UsageError(
+            f"Plain http would show every call and credential to the network on the way to {parts.hostname}.\n"
+            f"Use https, or accept that by setting {PLAIN_HTTP_VARIABLE}={parts.hostname}"
+        )
+    return parts
 
 
 def read_headers(header_env: Sequence[str], header_files: Sequence[str]) -> dict[str, str]:
     found = [*map(_from_variable, header_env), *(header for file in header_files for header in _from_file(file))]
     headers: dict[str, str] = {}
     for where, name, value in found:
-        if _OURS.fullmatch(name):
+        if _RESERVED_HEADER.fullmatch(name):
             raise UsageError(f"{where}: mcpguard sets {name} itself; leave it out")
         if name.lower() in map(str.lower, headers):
             raise UsageError(f"{where}: {name} is given twice")
@@ -29,15 +65,6 @@ def read_headers(header_env: Sequence[str], header_files: Sequence[str]) -> dict
             raise UsageError(f"{where}: the value of {name} must be one line of printable ASCII")
         headers[name] = value
     return headers
-
-
-def read_secret_file(file: str) -> str:
-    try:
-        return Path(file).expanduser().read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"{file}: {error.strerror}") from None
-    except UnicodeError:
-        raise UsageError(f"{file}: it is not UTF-8 text") from None
 
 
 def _from_variable(flag: str) -> tuple[str, str, str]:

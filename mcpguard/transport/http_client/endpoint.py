@@ -12,7 +12,7 @@ from mcpguard import __version__, folders
 from mcpguard.errors import UsageError
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Malformed, Object, parse
-from mcpguard.transport.http.addresses import is_loopback
+from mcpguard.transport.http_common import is_loopback
 
 MAY_HAVE_RUN = "The request may have run, so it was not repeated."
 
@@ -26,11 +26,11 @@ _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keep
 _TIMEOUT = httpx2.Timeout(None, connect=15)
 
 
-class Failure(Exception):
+class DeliveryError(Exception):
     """Why a message got no answer, in words for the model and the user."""
 
 
-class Rejection(Failure):
+class StatusError(DeliveryError):
     """An HTTP error status."""
 
     def __init__(self, response: httpx2.Response, hint: str) -> None:
@@ -42,7 +42,7 @@ class Rejection(Failure):
         error = member(body, "error")
         is_rpc = type(error.get("code")) is int and type(error.get("message")) is str
         self.error: Object = error if is_rpc and not hint else {}
-        """The server's own JSON-RPC error, if that says it all."""
+        """The server's own JSON-RPC error, unless we have a hint to add."""
         said = error.get("message") or body.get("error_description") or body.get("message") or body.get("error")
         if not body and response.headers.get("content-type", "").startswith("text/plain"):
             said = response.text.strip()
@@ -61,7 +61,7 @@ class Endpoint:
                 limits=_LIMITS,
                 verify=httpx2.create_ssl_context(),
                 trust_env=not is_loopback(self.url.host),  # a proxy would see plain text, and reach another machine
-                event_hooks={"response": [_bound]},
+                event_hooks={"response": [_limit_body]},
             )
         except (httpx2.InvalidURL, ValueError, OSError, ImportError) as error:
             raise UsageError(f"--url, or a proxy or certificate variable, cannot be used: {error}") from None
@@ -84,13 +84,15 @@ class Endpoint:
                 yield response
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             cause = str(error) or "it timed out"
-            raise Failure(f"Could not connect to {self.url.host}: {cause}. Nothing was sent.") from None
+            raise DeliveryError(f"Could not connect to {self.url.host}: {cause}. Nothing was sent.") from None
         except (httpx2.HTTPError, httpx2.InvalidURL, ssl.SSLError, UnicodeError) as error:
             # Not its text, which can quote a header.
-            raise Failure(f"The connection to the server broke ({type(error).__name__}). {MAY_HAVE_RUN}") from None
+            raise DeliveryError(
+                f"The connection to the server broke ({type(error).__name__}). {MAY_HAVE_RUN}"
+            ) from None
         except Exception as error:
             if reason := self._explain_sign_in and self._explain_sign_in(error):
-                raise Failure(reason) from None
+                raise DeliveryError(reason) from None
             raise
 
     def within_origin(self, target: str, base: httpx2.URL) -> httpx2.URL:
@@ -98,9 +100,9 @@ class Endpoint:
         try:
             url = base.join(target)
         except (httpx2.InvalidURL, ValueError):
-            raise Failure("The server points to something that is not a URL.") from None
+            raise DeliveryError("The server points to something that is not a URL.") from None
         if url.userinfo or (url.scheme, url.host, url.port) != (self.url.scheme, self.url.host, self.url.port):
-            raise Failure(f"The server points to another origin, which was not contacted. {_suggest(url)}")
+            raise DeliveryError(f"The server points to another origin, which was not contacted. {_suggest(url)}")
         return url
 
     async def close(self) -> None:
@@ -122,7 +124,7 @@ class Endpoint:
                 redirects += 1
                 url = self.within_origin(response.headers["location"], url)
                 if method != "GET" and response.status_code not in (307, 308):
-                    raise Failure(
+                    raise DeliveryError(
                         f"The server redirects with HTTP {response.status_code}. {MAY_HAVE_RUN} {_suggest(url)}"
                     )
             elif self._may_sign_in and not signed and _is_challenge(response):
@@ -133,10 +135,10 @@ class Endpoint:
                 retries += 1
                 await anyio.sleep(_pause(response))
             else:
-                raise Rejection(response, self._hint(response))
+                raise StatusError(response, self._hint(response))
 
     def _use_oauth(self) -> None:
-        from mcpguard.transport.http import oauth  # the SDK takes a third of a second to load
+        from mcpguard.transport.http_client import oauth  # the SDK takes a third of a second to load
 
         if self._client.auth is None:
             self._client.auth = oauth.sign_in(str(self.url), self._tokens, self._on_secrets)
@@ -154,11 +156,11 @@ class Endpoint:
         return MAY_HAVE_RUN if response.status_code in (502, 504) else ""
 
 
-async def _bound(response: httpx2.Response) -> None:
-    """Sees each response before the OAuth client does, which would read an endless error to its end."""
+async def _limit_body(response: httpx2.Response) -> None:
+    """Bounds an error's body before the OAuth client sees it, since that would read an endless one to its end."""
     is_compressed = response.headers.pop("content-encoding", "identity").lower() != "identity"
     if response.is_success and is_compressed:
-        raise Failure(f"The server compressed its answer, although it was asked not to. {MAY_HAVE_RUN}")
+        raise DeliveryError(f"The server compressed its answer, although it was asked not to. {MAY_HAVE_RUN}")
     if not response.is_success:
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         body = bytearray()

@@ -1,4 +1,4 @@
-"""`serve`: uvicorn in front of the sessions, until a signal ends both."""
+"""Runs uvicorn in front of the sessions, until a signal ends both."""
 
 import contextlib
 import signal
@@ -8,12 +8,11 @@ from collections.abc import Iterator
 import anyio
 import uvicorn
 
-from mcpguard.app.startup import Setup
 from mcpguard.errors import GuardError
 from mcpguard.transport import memory
-from mcpguard.transport.http.access import Access
-from mcpguard.transport.http.app import App
-from mcpguard.transport.http.sessions import Sessions
+from mcpguard.transport.http_server.access import Access
+from mcpguard.transport.http_server.routes import Application
+from mcpguard.transport.http_server.sessions import Servers, Sessions
 
 # Longer than clients keep an idle connection, so that none sends a call into one that we are closing.
 _KEEP_ALIVE = 120
@@ -30,12 +29,14 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(setup: Setup, access: Access, listener: socket.socket, *, max_sessions: int, idle_timeout: float) -> None:
+def serve_http(
+    servers: Servers, access: Access, listener: socket.socket, *, max_sessions: int, idle_timeout: float
+) -> None:
     async def main() -> None:
         async with anyio.create_task_group() as tasks:
-            sessions = Sessions(setup, access, tasks, most=max_sessions, idle_timeout=idle_timeout)
+            sessions = Sessions(servers, tasks, max_sessions=max_sessions, idle_timeout=idle_timeout)
             with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-                server = _Server(App(sessions, access))
+                server = _Server(Application(sessions, access))
                 tasks.start_soon(server.serve, [listener])
                 await anext(signals)
                 sessions.close()
@@ -46,7 +47,7 @@ def serve(setup: Setup, access: Access, listener: socket.socket, *, max_sessions
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: Application) -> None:
         config = uvicorn.Config(
             app,
             interface="asgi3",
@@ -71,5 +72,5 @@ class _Server(uvicorn.Server):
         yield
 
     async def main_loop(self) -> None:
-        """uvicorn's own wakes ten times a second."""
+        """Sleeps until told to stop. uvicorn's own loop would wake ten times a second."""
         await self.told_to_stop.wait()

@@ -1,4 +1,4 @@
-"""Hands a remote server's messages to the guard, and notices which request each one answers."""
+"""Hands a remote server's messages to the guard, and tracks which requests still wait for their response."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,20 +9,20 @@ import msgspec
 from mcpguard.protocol.framing import Oversized
 from mcpguard.protocol.messages import Code, Remains, RequestId, is_id
 from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
-from mcpguard.transport.http.endpoint import Failure, Rejection
-from mcpguard.transport.http.events import Data
+from mcpguard.transport.http_client.endpoint import DeliveryError, StatusError
+from mcpguard.transport.http_common.sse import Data
 from mcpguard.transport.peer import Inbox
 
 
 @dataclass(eq=False)
-class Wait:
-    """A request that is due its one answer."""
+class PendingRequest:
+    """A request that waits for its response."""
 
     id: RequestId
     review: Callable[[Object], Object | None] | None
     """Sees the answer first, and returns what the guard gets in its place."""
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    over: anyio.Event = field(default_factory=anyio.Event)
+    done: anyio.Event = field(default_factory=anyio.Event)
 
 
 class _Envelope(msgspec.Struct):
@@ -34,51 +34,51 @@ class _Envelope(msgspec.Struct):
 _peek = msgspec.json.Decoder(_Envelope | list[_Envelope]).decode
 
 
-class Answers:
+class PendingRequests:
     def __init__(self, inbox: Inbox) -> None:
         self.inbox = inbox
-        self._waits: dict[RequestId, Wait] = {}
+        self._pending: dict[RequestId, PendingRequest] = {}
 
-    def expect(self, id: RequestId, review: Callable[[Object], Object | None] | None = None) -> Wait:
-        wait = self._waits[id] = Wait(id, review)
-        return wait
+    def expect(self, id: RequestId, review: Callable[[Object], Object | None] | None = None) -> PendingRequest:
+        pending = self._pending[id] = PendingRequest(id, review)
+        return pending
 
     def cancel(self, id: Json) -> None:
-        if is_id(id) and (wait := self._take(id)):
-            wait.scope.cancel()
+        if is_id(id) and (pending := self._take(id)):
+            pending.scope.cancel()
 
-    def deliver(self, data: Data, *, about: Wait | None = None) -> None:
-        """`about` is the request on whose response this came, which an error without an id must mean."""
+    def deliver(self, data: Data, *, about: PendingRequest | None = None) -> None:
+        """`about` is the request whose HTTP response carried `data`. An error without an id is taken to answer it."""
         ids = _answered_ids(data)
         if about and ids == [None] and isinstance(data, bytes) and "error" in (answer := _object(data)):
             self._answer(about, answer)
             return
-        waits = [wait for id in ids if (wait := self._take(id))]
+        answered = [pending for id in ids if (pending := self._take(id))]
         if isinstance(data, Oversized):
             self.inbox.oversized(*data)
-        elif len(waits) == 1 and (review := waits[0].review) and (answer := _object(data)):
+        elif len(answered) == 1 and (review := answered[0].review) and (answer := _object(data)):
             if reviewed := review(answer):
                 self.inbox.message(data if reviewed is answer else encode(reviewed))
         else:
             self.inbox.message(data)
 
-    def fail(self, wait: Wait, failure: Failure) -> None:
-        theirs = failure.error if isinstance(failure, Rejection) else None
+    def fail(self, pending: PendingRequest, failure: DeliveryError) -> None:
+        theirs = failure.error if isinstance(failure, StatusError) else None
         error = theirs or {"code": Code.UNANSWERED.value, "message": f"mcpguard: {failure}"}
-        self._answer(wait, {"jsonrpc": "2.0", "error": error})
+        self._answer(pending, {"jsonrpc": "2.0", "error": error})
 
-    def _answer(self, wait: Wait, answer: Object) -> None:
-        if not wait.over.is_set():
-            self.deliver(encode({**answer, "id": wait.id}))
+    def _answer(self, pending: PendingRequest, answer: Object) -> None:
+        if not pending.done.is_set():
+            self.deliver(encode({**answer, "id": pending.id}))
 
-    def _take(self, id: RequestId | None) -> Wait | None:
-        if type(id) is str and id not in self._waits:  # some servers quote the number, and the guard accepts that
-            id = next((ours for ours in self._waits if str(ours) == id), None)
-        if id is None or id not in self._waits:
+    def _take(self, id: RequestId | None) -> PendingRequest | None:
+        if type(id) is str and id not in self._pending:  # some servers quote the number, and the guard accepts that
+            id = next((ours for ours in self._pending if str(ours) == id), None)
+        if id is None or id not in self._pending:
             return None
-        wait = self._waits.pop(id)
-        wait.over.set()
-        return wait
+        pending = self._pending.pop(id)
+        pending.done.set()
+        return pending
 
 
 def _answered_ids(data: Data) -> list[RequestId | None]:

@@ -1,17 +1,19 @@
-"""The modern revision repeats parts of a request in its headers. This writes them, and checks them.
+"""MCP's HTTP headers. The modern revision mirrors parts of a request in them, and this writes and checks those.
 
 The SDK can do both, but loading it costs a third of a second and 30 MB. Tests hold the two to the same answers.
 """
 
 import base64
+import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 
 from mcpguard.protocol import revisions
 from mcpguard.protocol.messages import Code, member
 from mcpguard.protocol.wire import Json, Object
-from mcpguard.transport.http.headers import HEADER_NAME
 
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+SESSION_HEADER = "mcp-session-id"
 VERSION_HEADER = "mcp-protocol-version"
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
@@ -31,7 +33,9 @@ _MAX_TOOLS = 10_000
 _Path = tuple[str, ...]
 
 
-class Mirror:
+class HeaderMirror:
+    """Knows which arguments a tool's schema marks with `x-mcp-header`."""
+
     def __init__(self) -> None:
         self._marks: dict[str, dict[str, _Path]] = {}
         """For each tool that has any: its parameter headers, and where in the arguments each value is."""

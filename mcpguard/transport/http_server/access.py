@@ -1,26 +1,24 @@
 """Who may use `serve`: the Host and Origin checks, and the bearer token."""
 
 import hmac
-import os
+import ipaddress
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from mcpguard import folders
-from mcpguard.app.startup import Setup
 from mcpguard.errors import UsageError
 from mcpguard.identity import Identity
-from mcpguard.sandbox.profile import load_profile
-from mcpguard.transport.http.addresses import is_our_host, is_our_origin
-from mcpguard.transport.http.headers import read_secret_file
-from mcpguard.transport.http.replies import Refused
+from mcpguard.transport.http_common import read_secret_file
+from mcpguard.transport.http_server.responses import Refused
 
 _SHORTEST_TOKEN = 16
 
 
 def generated_token_file(identity: Identity) -> Path:
-    """Kept where no sandbox can read it, and for good, so that clients' configs survive a restart."""
+    """The token lies where no sandbox can read it. It is kept, so that clients' configs survive a restart."""
     file = folders.private(folders.state() / "serve") / f"{identity.key}.token"
     if not file.exists():
         folders.write_atomically(file, f"{secrets.token_urlsafe(32)}\n".encode(), replace=False)
@@ -41,12 +39,12 @@ def read_token(file: Path) -> bytes:
 class Access:
     token: bytes | None
     token_file: Path | None
-    """If the user chose it."""
+    """The file of --token-file. None for a generated token."""
     hosts: frozenset[str]
     origins: frozenset[str]
 
     def check_site(self, headers: Mapping[str, str]) -> None:
-        """Keeps web pages out."""
+        """Refuses a request that a web page could have made."""
         host = headers.get("host", "")
         if not is_our_host(host, self.hosts):
             raise Refused(403, "This Host is not ours. If it should be, start `serve` with --allow-host.")
@@ -67,18 +65,27 @@ class Access:
                 400, "The message holds this service's own token, which must not reach the server or the log."
             )
 
-    def keep_from(self, setup: Setup) -> None:
-        """Refuses grants that would hand the token to the server."""
-        if self.token is None:
-            return
-        grants, token = setup.policy.grants, self.token.decode()
-        variables = {name: os.environ.get(name, "") for name in grants.env} | dict(grants.settings)
-        for name, value in [*variables.items(), *(("its command", word) for word in setup.invocation.command)]:
-            if token in value:
-                raise UsageError(f"The server would get this service's token in {name}. Give it a token of its own.")
-        if not (self.token_file and setup.program):
-            return
-        system = load_profile(grants.profile).read
-        for path in (*grants.read, *grants.write, *setup.program.read, *setup.program.write, *system):
-            if self.token_file.resolve().is_relative_to(os.path.realpath(path)):
-                raise UsageError(f"The server may read {path}, and so {self.token_file}. Keep the token elsewhere.")
+
+def is_our_host(header: str, names: Collection[str]) -> bool:
+    """A page that rebinds its DNS name to our address still sends that name, so an address is always fine."""
+    try:
+        parts = urlsplit(f"//{header}")
+    except ValueError:
+        return False
+    host = parts.hostname
+    if not host or parts.netloc != header or "@" in header:
+        return False
+    return host == "localhost" or host in names or _is_address(host)
+
+
+def is_our_origin(origin: str, host_header: str, origins: Collection[str]) -> bool:
+    """The port must match too, since another port of this machine is another site."""
+    return origin.lower() in (f"http://{host_header.lower()}", f"https://{host_header.lower()}", *origins)
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

@@ -3,24 +3,24 @@
 import io
 from functools import lru_cache
 
+from mcpguard import diagnostics
 from mcpguard.notices import tell_user
 from mcpguard.protocol import batches, revisions
 from mcpguard.protocol.messages import Code, Remains, classify, member
 from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
-from mcpguard.transport.http.access import Access
-from mcpguard.transport.http.events import EVENT_STREAM
-from mcpguard.transport.http.mirror import VERSION_HEADER
-from mcpguard.transport.http.replies import Receive, Refused, Scope, Send, respond
-from mcpguard.transport.http.sessions import Sessions
+from mcpguard.transport.http_common.headers import SESSION_HEADER, VERSION_HEADER
+from mcpguard.transport.http_common.sse import EVENT_STREAM
+from mcpguard.transport.http_server.access import Access
+from mcpguard.transport.http_server.responses import Receive, Refused, Scope, Send, respond
+from mcpguard.transport.http_server.sessions import Sessions
 
-_SESSION = "mcp-session-id"
 _MAX_HELD, _SMALL = 128 * 2**20, 64 * 1024
 _LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", revisions.LATEST_LEGACY)
 # Each sets up state for one client, which on the shared server would be everyone's.
 _LEGACY_ONLY = frozenset({"initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"})
 
 
-class App:
+class Application:
     def __init__(self, sessions: Sessions, access: Access) -> None:
         self._sessions = sessions
         self._access = access
@@ -33,6 +33,7 @@ class App:
         except Refused as refused:
             await refused.write(send)
         except Exception as error:  # uvicorn answers 500, but would print text that could quote an unchecked message
+            diagnostics.crash("an HTTP request crashed", error)
             tell_user(f"an HTTP request failed with {type(error).__name__}")
 
     async def _route(self, method: str, path: str, headers: dict[str, str], receive: Receive, send: Send) -> None:
@@ -46,18 +47,18 @@ class App:
         self._access.check_token(headers)
         if method == "POST":
             await self._post(headers, receive, send)
-        elif method not in ("GET", "DELETE") or _SESSION not in headers or _names_modern(headers):
+        elif method not in ("GET", "DELETE") or SESSION_HEADER not in headers or _names_modern(headers):
             raise Refused(405, "Use POST. Only a session has GET and DELETE.", headers=[(b"allow", b"POST")])
         elif method == "GET":
-            await self._listen(headers[_SESSION], receive, send)
+            await self._listen(headers[SESSION_HEADER], receive, send)
         else:
-            self._sessions.find(headers[_SESSION])
-            self._sessions.end(headers[_SESSION])
+            self._sessions.find(headers[SESSION_HEADER])
+            self._sessions.end(headers[SESSION_HEADER])
             await respond(send, 200)
 
     async def _post(self, headers: dict[str, str], receive: Receive, send: Send) -> None:
         _check_media_types(headers.get("content-type", ""), headers.get("accept", "*/*"))
-        limit = self._sessions.setup.policy.limits.message_size
+        limit = self._sessions.servers.message_limit
         body = io.BytesIO()
         try:
             while True:
@@ -76,11 +77,11 @@ class App:
         try:
             self._access.check_message(wire)
             is_modern = revisions.stateless_capabilities(member(message, "params")) is not None
-            if _names_modern(headers) or (is_modern and _SESSION not in headers and not _is_hello(message)):
+            if _names_modern(headers) or (is_modern and SESSION_HEADER not in headers and not _is_initialize(message)):
                 await self._post_modern(message, headers, receive, send)
-            elif _SESSION in headers:
-                await self._post_legacy(headers[_SESSION], message, wire, receive, send)
-            elif _is_hello(message):
+            elif SESSION_HEADER in headers:
+                await self._post_legacy(headers[SESSION_HEADER], message, wire, receive, send)
+            elif _is_initialize(message):
                 await self._initialize(message, wire, receive, send)
             else:
                 raise Refused(400, "Send `initialize` first, and then its Mcp-Session-Id with every message.")
@@ -92,18 +93,18 @@ class App:
         id, channel = self._sessions.open()
         try:
             async with channel as inbox:
-                reply = channel.post(inbox, wire, [request])
-                assert reply is not None
-                reply.headers = [(_SESSION.encode(), id.encode())]
-                await reply.write(receive, send)
+                response = channel.post(inbox, wire, [request])
+                assert response is not None
+                response.headers = [(SESSION_HEADER.encode(), id.encode())]
+                await response.write(receive, send)
         finally:
-            self._sessions.end_if_useless(channel)
+            self._sessions.end_if_unused(channel)
 
     async def _post_legacy(self, id: str, message: Json, wire: bytes, receive: Receive, send: Send) -> None:
         channel = self._sessions.find(id)
         async with channel as inbox:
-            reply = channel.post(inbox, wire, message if type(message) is list else [message])
-            await (reply.write(receive, send) if reply else respond(send, 202))
+            response = channel.post(inbox, wire, message if type(message) is list else [message])
+            await (response.write(receive, send) if response else respond(send, 202))
 
     async def _listen(self, id: str, receive: Receive, send: Send) -> None:
         channel = self._sessions.find(id)
@@ -124,13 +125,13 @@ class App:
             raise Refused(404, f"This revision has no `{request['method']}`.", code=Code.METHOD_NOT_FOUND)
         channel = self._sessions.shared()
         async with channel as inbox:
-            id, reply = channel.post(inbox, request)
+            id, response = channel.post(inbox, request)
             try:
-                await reply.write(receive, send)
+                await response.write(receive, send)
             finally:
                 channel.withdraw(inbox, id)
         if request["method"] == "server/discover":  # a legacy server refuses it, and the client starts a session
-            self._sessions.end_if_useless(channel)
+            self._sessions.end_if_unused(channel)
 
 
 def _headers(scope: Scope) -> dict[str, str]:
@@ -146,7 +147,7 @@ def _names_modern(headers: dict[str, str]) -> bool:
     return headers.get(VERSION_HEADER, revisions.LATEST_LEGACY) not in _LEGACY_VERSIONS
 
 
-def _is_hello(message: Json) -> bool:
+def _is_initialize(message: Json) -> bool:
     return member(message).get("method") == "initialize" and "id" in message
 
 

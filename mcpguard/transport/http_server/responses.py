@@ -1,13 +1,14 @@
 """HTTP responses, written straight to ASGI."""
 
-import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from typing import Any
 
+import anyio
+
 from mcpguard.protocol.messages import Code, RequestId
 from mcpguard.protocol.wire import Object, encode
-from mcpguard.transport.http.events import EVENT_STREAM, KEEP_ALIVE, event
+from mcpguard.transport.http_common.sse import EVENT_STREAM, KEEP_ALIVE, event
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Scope]]
@@ -45,8 +46,8 @@ async def respond(send: Send, status: int, json: bytes = b"", headers: Headers =
     await send({"type": "http.response.body", "body": json})
 
 
-class Reply:
-    """What is on its way to one HTTP request: plain JSON if that is one prompt answer, and otherwise a stream."""
+class Response:
+    """The response to one HTTP request: plain JSON if it is a single answer that comes soon, else an event stream."""
 
     def __init__(self, limit: int, *, due: int = 1, streams: bool = False) -> None:
         """`due` counts the answers that complete it."""
@@ -55,7 +56,7 @@ class Reply:
         self._may_be_plain = not streams
         self._lines: deque[bytes] = deque()
         self._backlog = 0
-        self._changed = asyncio.Event()
+        self._changed = anyio.Event()
         self.is_open = True
         """Whether it still takes messages."""
         self.status = 200
@@ -70,7 +71,7 @@ class Reply:
         self._put(line)
 
     def answer(self, line: bytes | None) -> None:
-        """None for a request that was cancelled. Answers are no backlog: those to a batch come all at once."""
+        """`line` is None for a cancelled request. Answers do not count as backlog, since a batch's come all at once."""
         if line:
             self._put(line)
         self._due -= 1
@@ -88,18 +89,22 @@ class Reply:
 
     async def write(self, receive: Receive, send: Send) -> None:
         """Returns when all is written or the client has gone."""
-        disconnect = asyncio.ensure_future(receive())
-        disconnect.add_done_callback(lambda _: self.close())
         try:
-            if self._may_be_plain and self.is_open:
-                await self._wait()
-            if self._may_be_plain and self._lines:
-                await respond(send, self.status, self._lines.pop(), self.headers)
-            else:
-                await self._stream(send)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._close_on_disconnect, receive)
+                if self._may_be_plain and self.is_open:
+                    await self._wait()
+                if self._may_be_plain and self._lines:
+                    await respond(send, self.status, self._lines.pop(), self.headers)
+                else:
+                    await self._stream(send)
+                tasks.cancel_scope.cancel()
         finally:
-            disconnect.cancel()
             self.close()
+
+    async def _close_on_disconnect(self, receive: Receive) -> None:
+        await receive()  # the body has been read, so the next event is the disconnect
+        self.close()
 
     async def _stream(self, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": [*_STREAM_HEADERS, *self.headers]})
@@ -107,7 +112,7 @@ class Reply:
             body = b"".join(map(event, self._lines)) or KEEP_ALIVE
             self._lines.clear()
             self._backlog = 0
-            self._changed.clear()
+            self._changed = anyio.Event()
             is_last = not self.is_open
             await send({"type": "http.response.body", "body": body, "more_body": not is_last})
             if is_last:
@@ -115,8 +120,5 @@ class Reply:
             await self._wait()
 
     async def _wait(self) -> None:
-        timer = asyncio.get_running_loop().call_later(_KEEP_ALIVE_INTERVAL, self._changed.set)
-        try:
+        with anyio.move_on_after(_KEEP_ALIVE_INTERVAL):
             await self._changed.wait()
-        finally:
-            timer.cancel()

@@ -1,28 +1,36 @@
-"""The guarded server processes behind `serve`: started on demand, capped, and ended when idle."""
+"""The sessions of `serve`, each with a server of its own: started on demand, capped, and ended when idle."""
 
 import secrets
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import anyio
-import anyio.to_thread
 from anyio.abc import TaskGroup
 
-from mcpguard.app.startup import Setup, prepare, start_server
+from mcpguard import diagnostics
 from mcpguard.errors import GuardError
 from mcpguard.notices import redactor, tell_user
 from mcpguard.protocol.messages import Code
-from mcpguard.transport.http.access import Access
-from mcpguard.transport.http.channels import Channel, SessionChannel, SharedChannel
-from mcpguard.transport.http.mirror import Mirror
-from mcpguard.transport.http.replies import Refused
-from mcpguard.transport.process import ProcessPeer
-from mcpguard.transport.relay import relay
+from mcpguard.transport.http_common.headers import HeaderMirror
+from mcpguard.transport.http_server.channels import Channel, SessionChannel, SharedChannel
+from mcpguard.transport.http_server.responses import Refused
+from mcpguard.transport.peer import Peer
 
 # Many clients leave without a word. When all places are taken, a session unused for this long gives up its own.
 _IDLE_WHEN_FULL = 60
 
 _Kind = TypeVar("_Kind", bound=Channel)
+
+
+class Servers(Protocol):
+    """Where the guarded servers come from."""
+
+    @property
+    def message_limit(self) -> int:
+        """The largest message that a guard takes, in bytes."""
+
+    async def run(self, host: Peer) -> None:
+        """Starts a server, and relays between it and `host` until either ends."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +40,13 @@ class _Running:
 
 
 class Sessions:
-    def __init__(self, setup: Setup, access: Access, tasks: TaskGroup, *, most: int, idle_timeout: float) -> None:
-        self.setup = setup
-        self.mirror = Mirror()
+    def __init__(self, servers: Servers, tasks: TaskGroup, *, max_sessions: int, idle_timeout: float) -> None:
+        self.servers = servers
+        self.mirror = HeaderMirror()
         self.failures = 0
-        """Servers that could not start, or ended by themselves."""
-        self._access = access
+        """Counts the servers that could not start, or ended by themselves."""
         self._tasks = tasks
-        self._most = most
+        self._max_sessions = max_sessions
         self._idle_timeout = idle_timeout
         self._running: dict[str, _Running] = {}
         self._shared_id = ""
@@ -68,8 +75,8 @@ class Sessions:
         if running := self._running.pop(id, None):
             running.channel.leave()
 
-    def end_if_useless(self, channel: Channel) -> None:
-        """After a handshake, which may have failed."""
+    def end_if_unused(self, channel: Channel) -> None:
+        """Call this after a handshake. A session whose handshake failed would hold its place until it timed out."""
         if not channel.has_succeeded and not channel.is_in_use:
             for id in [id for id, running in self._running.items() if running.channel is channel]:
                 self.end(id)
@@ -82,7 +89,7 @@ class Sessions:
     def _start(self, channel: _Kind) -> tuple[str, _Kind]:
         if self._is_closed:
             raise Refused(503, "This service is shutting down.", code=Code.UNANSWERED)
-        if len(self._running) >= self._most:
+        if len(self._running) >= self._max_sessions:
             self._make_room()
         id = secrets.token_hex(16)
         self._running[id] = running = _Running(channel)
@@ -92,7 +99,7 @@ class Sessions:
     def _make_room(self) -> None:
         idle, id = max((running.channel.idle_for(), id) for id, running in self._running.items())
         if idle < _IDLE_WHEN_FULL:
-            reason = f"All {self._most} sessions are in use. End one, or raise --max-sessions."
+            reason = f"All {self._max_sessions} sessions are in use. End one, or raise --max-sessions."
             raise Refused(503, reason, code=Code.REFUSED, headers=[(b"retry-after", b"%d" % _IDLE_WHEN_FULL)])
         self.end(id)
 
@@ -102,10 +109,10 @@ class Sessions:
             reaper.start_soon(self._end_when_idle, id, running.channel)
             try:
                 with running.scope:
-                    setup = await self._current_setup()
-                    await relay(setup, running.channel, ProcessPeer(start_server(setup)))
+                    await self.servers.run(running.channel)
                     self.failures += id in self._running
             except Exception as error:  # the other sessions go on
+                diagnostics.crash("a session failed", error)
                 cause = error if isinstance(error, GuardError | OSError) else type(error).__name__
                 reason = redactor().scrub(f"The server could not be run: {cause}")
                 self.failures += 1
@@ -114,14 +121,6 @@ class Sessions:
                 self._running.pop(id, None)
                 running.channel.end(reason)
                 reaper.cancel_scope.cancel()
-
-    async def _current_setup(self) -> Setup:
-        """A new server gets the grants of today's policy, however long ago the service started."""
-        if self.setup.policy.stale():
-            setup = await anyio.to_thread.run_sync(prepare, self.setup.invocation)
-            self._access.keep_from(setup)
-            self.setup = setup
-        return self.setup
 
     async def _end_when_idle(self, id: str, channel: Channel) -> None:
         while (left := self._idle_timeout - channel.idle_for()) > 0:

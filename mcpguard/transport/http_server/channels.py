@@ -12,22 +12,27 @@ from mcpguard.protocol import messages
 from mcpguard.protocol.messages import Code, RequestId, is_id, member, replaced
 from mcpguard.protocol.methods import CANCELLED
 from mcpguard.protocol.wire import Json, Object, encode
-from mcpguard.transport.http.mirror import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION, Mirror
-from mcpguard.transport.http.replies import Refused, Reply
+from mcpguard.transport.http_common.headers import (
+    HEADER_MISMATCH,
+    MISSING_CAPABILITY,
+    UNSUPPORTED_VERSION,
+    HeaderMirror,
+)
+from mcpguard.transport.http_server.responses import Refused, Response
 from mcpguard.transport.peer import Inbox, Peer
 
 _PROGRESS = "notifications/progress"
 _SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _LOG_LEVEL = "io.modelcontextprotocol/logLevel"
 _MODERN_STATUS = {Code.METHOD_NOT_FOUND: 404, HEADER_MISMATCH: 400, MISSING_CAPABILITY: 400, UNSUPPORTED_VERSION: 400}
-_MAX_UNHEARD_BYTES = 2**20
+_MAX_UNSENT_BYTES = 2**20
 _TIME_TO_FALL_SILENT = 5
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _OpenRequest:
     request: Object
-    reply: Reply
+    response: Response
 
     @property
     def meta(self) -> Object:
@@ -36,8 +41,8 @@ class _Asked:
 
 class Channel(Peer):
     def __init__(self) -> None:
-        self._asked: dict[RequestId, _Asked] = {}
-        """By the id that the guard knows."""
+        self._pending: dict[RequestId, _OpenRequest] = {}
+        """The requests in flight, by the id that the guard knows."""
         self._inbox: Inbox | None = None
         self._started = anyio.Event()
         self._ended: str | None = None
@@ -79,14 +84,14 @@ class Channel(Peer):
         await self._left.wait()
 
     def leave(self) -> None:
-        """Like a stdio host that closes its end: the server gets time to finish."""
+        """Ends the session as a stdio host does by closing its pipe, so the server gets time to finish."""
         self._left.set()
 
     def end(self, reason: str) -> None:
-        """After the relay, which has answered all that it could."""
+        """Call this once the relay has ended. Each request that is still open gets an error."""
         self._ended = reason
         self._started.set()
-        for id in list(self._asked):
+        for id in list(self._pending):
             answer = messages.error(id, Code.UNANSWERED, f"mcpguard: {reason}")
             self.send(encode(answer), answer)
 
@@ -96,16 +101,16 @@ class Channel(Peer):
                 self.send(encode(part), part)
         elif "method" in message:
             self._route(line, message)
-        elif is_id(message.get("id")) and (asked := self._asked.pop(message["id"], None)):
+        elif is_id(message.get("id")) and (pending := self._pending.pop(message["id"], None)):
             self.has_succeeded |= "result" in message
-            self._answer(asked, line, message)
+            self._answer(pending, line, message)
 
     @abstractmethod
     def _route(self, line: bytes, message: Object) -> None:
-        """A request or notification for the host."""
+        """Puts a server's request or notification on the response where it belongs."""
 
     @abstractmethod
-    def _answer(self, asked: _Asked, line: bytes, message: Object) -> None: ...
+    def _answer(self, pending: _OpenRequest, line: bytes, message: Object) -> None: ...
 
 
 class SessionChannel(Channel):
@@ -113,32 +118,32 @@ class SessionChannel(Channel):
 
     def __init__(self) -> None:
         super().__init__()
-        self._listener: Reply | None = None
-        self._unheard: deque[bytes] = deque()
-        self._unheard_bytes = 0
+        self._listener: Response | None = None
+        self._unsent: deque[bytes] = deque()
+        self._unsent_bytes = 0
 
-    def post(self, inbox: Inbox, line: bytes, parts: list[Object]) -> Reply | None:
-        """None if no part is a request."""
+    def post(self, inbox: Inbox, line: bytes, parts: list[Object]) -> Response | None:
+        """Hands a message or batch to the guard. Returns the response to write, or None if no part is a request."""
         requests = {part["id"]: part for part in parts if "method" in part and "id" in part}
-        if len(requests) < sum("method" in part and "id" in part for part in parts) or self._asked.keys() & requests:
+        if len(requests) < sum("method" in part and "id" in part for part in parts) or self._pending.keys() & requests:
             raise Refused(400, "A request with this id is still in flight.")
-        reply = Reply(inbox.limit, due=len(requests), streams=line.startswith(b"["))
-        self._asked.update((id, _Asked(request, reply)) for id, request in requests.items())
+        response = Response(inbox.limit, due=len(requests), streams=line.startswith(b"["))
+        self._pending.update((id, _OpenRequest(request, response)) for id, request in requests.items())
         inbox.message(line)
         for part in parts:
             id: Json = member(part, "params").get("requestId") if part.get("method") == CANCELLED else None
-            if is_id(id) and (cancelled := self._asked.pop(id, None)):
-                cancelled.reply.answer(None)
-        return reply if requests else None
+            if is_id(id) and (cancelled := self._pending.pop(id, None)):
+                cancelled.response.answer(None)
+        return response if requests else None
 
-    def listen(self, limit: int) -> Reply:
-        """A client that connects again may do so before we notice that its old stream is dead."""
+    def listen(self, limit: int) -> Response:
+        """Opens the GET stream, in place of any earlier one, which may be dead without our knowing."""
         if self._listener:
             self._listener.close()
-        self._listener = Reply(limit, due=0, streams=True)
-        while self._unheard:
-            self._listener.add(self._unheard.popleft())
-        self._unheard_bytes = 0
+        self._listener = Response(limit, due=0, streams=True)
+        while self._unsent:
+            self._listener.add(self._unsent.popleft())
+        self._unsent_bytes = 0
         return self._listener
 
     def end(self, reason: str) -> None:
@@ -146,84 +151,86 @@ class SessionChannel(Channel):
         if self._listener:
             self._listener.close()
 
-    def _answer(self, asked: _Asked, line: bytes, message: Object) -> None:
-        asked.reply.answer(line)
+    def _answer(self, pending: _OpenRequest, line: bytes, message: Object) -> None:
+        pending.response.answer(line)
 
     def _route(self, line: bytes, message: Object) -> None:
         """Stdio does not say which request a message is about. The latest is likeliest, and all are one client's."""
         method = message["method"]
-        calls = (asked for asked in reversed(self._asked.values()) if asked.reply.is_open)
+        calls = (pending for pending in reversed(self._pending.values()) if pending.response.is_open)
         if method == _PROGRESS:
             token = member(message, "params").get("progressToken")
-            calls = (asked for asked in calls if asked.meta.get("progressToken") == token)
+            calls = (pending for pending in calls if pending.meta.get("progressToken") == token)
         listener = self._listener if self._listener and self._listener.is_open else None
         is_news = method.endswith(("/list_changed", "/updated"))
-        if not (is_news and listener) and (asked := next(calls, None)):
-            asked.reply.add(line)
+        if not (is_news and listener) and (pending := next(calls, None)):
+            pending.response.add(line)
         elif listener:
             listener.add(line)
         else:
             self._keep_for_listener(line)
 
     def _keep_for_listener(self, line: bytes) -> None:
-        self._unheard.append(line)
-        self._unheard_bytes += len(line)
-        while self._unheard_bytes > _MAX_UNHEARD_BYTES and len(self._unheard) > 1:
-            self._unheard_bytes -= len(self._unheard.popleft())
+        self._unsent.append(line)
+        self._unsent_bytes += len(line)
+        while self._unsent_bytes > _MAX_UNSENT_BYTES and len(self._unsent) > 1:
+            self._unsent_bytes -= len(self._unsent.popleft())
 
 
 class SharedChannel(Channel):
-    """Every modern request. Clients choose their ids and progress tokens alone, so the server gets ours instead."""
+    """Carries all modern requests. Clients' ids and progress tokens may collide, so the server gets ours instead."""
 
-    def __init__(self, mirror: Mirror) -> None:
+    def __init__(self, mirror: HeaderMirror) -> None:
         super().__init__()
         self._mirror = mirror
         self._ids = itertools.count(1)
         self._logs_unclear_until = 0.0
 
-    def post(self, inbox: Inbox, request: Object) -> tuple[int, Reply]:
+    def post(self, inbox: Inbox, request: Object) -> tuple[int, Response]:
         id = next(self._ids)
-        asked = self._asked[id] = _Asked(request, Reply(inbox.limit))
+        pending = self._pending[id] = _OpenRequest(request, Response(inbox.limit))
         ours = {**request, "id": id}
-        if "progressToken" in asked.meta:
+        if "progressToken" in pending.meta:
             ours = replaced(ours, ("params", "_meta", "progressToken"), id)
         inbox.message(encode(ours))
-        return id, asked.reply
+        return id, pending.response
 
     def withdraw(self, inbox: Inbox, id: int) -> None:
-        """A client cancels by hanging up."""
-        if asked := self._asked.pop(id, None):
-            if _LOG_LEVEL in asked.meta:
+        """Cancels the request if it is still open, since a modern client cancels by hanging up."""
+        if pending := self._pending.pop(id, None):
+            if _LOG_LEVEL in pending.meta:
                 self._logs_unclear_until = time.monotonic() + _TIME_TO_FALL_SILENT
             inbox.message(encode(messages.notification(CANCELLED, {"requestId": id})))
 
-    def _answer(self, asked: _Asked, line: bytes, message: Object) -> None:
-        if asked.request["method"] == "tools/list":
+    def _answer(self, pending: _OpenRequest, line: bytes, message: Object) -> None:
+        if pending.request["method"] == "tools/list":
             self._mirror.learn(member(message, "result"))
         if type(code := member(message, "error").get("code")) is int:
-            asked.reply.status = _MODERN_STATUS.get(code, 200)
+            pending.response.status = _MODERN_STATUS.get(code, 200)
         if _SUBSCRIPTION in member(message, "result", "_meta"):
-            message = replaced(message, ("result", "_meta", _SUBSCRIPTION), asked.request["id"])
-        asked.reply.answer(encode({**message, "id": asked.request["id"]}))
+            message = replaced(message, ("result", "_meta", _SUBSCRIPTION), pending.request["id"])
+        pending.response.answer(encode({**message, "id": pending.request["id"]}))
 
     def _route(self, line: bytes, message: Object) -> None:
-        """What cannot be traced to one request goes to none. It is still in the log."""
+        """A message that cannot be traced to one request goes to no client. It is still in the log."""
         method, params = message["method"], member(message, "params")
         if "id" in message:
             return
-        if method == CANCELLED and (asked := self._find(params.get("requestId"))):
-            del self._asked[params["requestId"]]
-            asked.reply.answer(None)
-        elif method == _PROGRESS and (asked := self._find(params.get("progressToken"))):
-            if "progressToken" in asked.meta:
-                asked.reply.add(encode(replaced(message, ("params", "progressToken"), asked.meta["progressToken"])))
-        elif asked := self._find(member(params, "_meta").get(_SUBSCRIPTION)):
-            asked.reply.add(encode(replaced(message, ("params", "_meta", _SUBSCRIPTION), asked.request["id"])))
+        if method == CANCELLED and (pending := self._find(params.get("requestId"))):
+            del self._pending[params["requestId"]]
+            pending.response.answer(None)
+        elif method == _PROGRESS and (pending := self._find(params.get("progressToken"))):
+            if "progressToken" in pending.meta:
+                pending.response.add(
+                    encode(replaced(message, ("params", "progressToken"), pending.meta["progressToken"]))
+                )
+        elif pending := self._find(member(params, "_meta").get(_SUBSCRIPTION)):
+            pending.response.add(encode(replaced(message, ("params", "_meta", _SUBSCRIPTION), pending.request["id"])))
         elif method == "notifications/message" and time.monotonic() >= self._logs_unclear_until:
             # A log line names no request, and a server may log only for those that ask.
-            wanting = [asked for asked in self._asked.values() if _LOG_LEVEL in asked.meta]
+            wanting = [pending for pending in self._pending.values() if _LOG_LEVEL in pending.meta]
             if len(wanting) == 1:
-                wanting[0].reply.add(line)
+                wanting[0].response.add(line)
 
-    def _find(self, id: Json) -> _Asked | None:
-        return self._asked.get(id) if type(id) is int else None
+    def _find(self, id: Json) -> _OpenRequest | None:
+        return self._pending.get(id) if type(id) is int else None

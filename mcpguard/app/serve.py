@@ -1,0 +1,48 @@
+"""The guarded servers behind `serve`: one sandboxed process, with its own relay and log, for each HTTP session."""
+
+import os
+
+import anyio.to_thread
+
+from mcpguard.app.relay import relay
+from mcpguard.app.startup import Setup, prepare, start_server
+from mcpguard.errors import UsageError
+from mcpguard.sandbox.profile import load_profile
+from mcpguard.transport.http_server.access import Access
+from mcpguard.transport.peer import Peer
+
+
+class GuardedServers:
+    def __init__(self, setup: Setup, access: Access) -> None:
+        _refuse_grants_of_token(setup, access)
+        self._setup = setup
+        self._access = access
+
+    @property
+    def message_limit(self) -> int:
+        return self._setup.policy.limits.message_size
+
+    async def run(self, host: Peer) -> None:
+        # A new server gets the grants of today's policy, however long ago the service started.
+        if self._setup.policy.stale():
+            setup = await anyio.to_thread.run_sync(prepare, self._setup.invocation)
+            _refuse_grants_of_token(setup, self._access)
+            self._setup = setup
+        await relay(self._setup, host, start_server(self._setup))
+
+
+def _refuse_grants_of_token(setup: Setup, access: Access) -> None:
+    """A server that knew the service's bearer token could act as its client."""
+    if access.token is None:
+        return
+    grants, token = setup.policy.grants, access.token.decode()
+    variables = {name: os.environ.get(name, "") for name in grants.env} | dict(grants.settings)
+    for name, value in [*variables.items(), *(("its command", word) for word in setup.invocation.command)]:
+        if token in value:
+            raise UsageError(f"The server would get this service's token in {name}. Give it a token of its own.")
+    if not (access.token_file and setup.program):
+        return
+    system = load_profile(grants.profile).read
+    for path in (*grants.read, *grants.write, *setup.program.read, *setup.program.write, *system):
+        if access.token_file.resolve().is_relative_to(os.path.realpath(path)):
+            raise UsageError(f"The server may read {path}, and so {access.token_file}. Keep the token elsewhere.")

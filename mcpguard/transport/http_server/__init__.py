@@ -1,0 +1,7 @@
+"""`serve`: HTTP clients as the host's end of a relay.
+
+`listener` runs uvicorn. `routes` checks each request with `access` and finds its channel among the `sessions`. A
+channel hands the message to the guard, and puts what comes back on the right one of the `responses`.
+
+It judges no message, and knows nothing of policies or sandboxes: `app/serve.py` supplies the guarded servers.
+"""
