@@ -31,7 +31,7 @@ def data() -> Path:
 
 
 def cache() -> Path:
-    """What can be rebuilt."""
+    """Files that can be rebuilt, such as the compiled detectors."""
     return private(_DIRS.user_cache_path)
 
 
@@ -40,7 +40,7 @@ def logs() -> Path:
 
 
 def shipped(kind: str) -> Path:
-    """The shipped `policies` or `profiles`: inside a wheel's package, beside a checkout's."""
+    """The shipped `policies` or `profiles`. A wheel has them inside the package, a checkout beside it."""
     packaged = INSTALL / "shipped"
     return (packaged if packaged.is_dir() else INSTALL.parent) / kind
 

@@ -1,4 +1,4 @@
-"""Which server this is. Its home and pins hang on `key`; an organisation's rules on the rest."""
+"""Which server this is. Its home and pins are stored under `key`, and an organisation's rules match the rest."""
 
 import hashlib
 import re
@@ -20,6 +20,6 @@ class Identity:
 
     @property
     def key(self) -> str:
-        """Safe as a file name, and the same whatever the version and the other arguments."""
+        """A name for the server that is safe as a file name. It does not depend on the version or the arguments."""
         digest = hashlib.sha256(repr((self.name, self.kind, self.source)).encode()).hexdigest()
         return f"{re.sub(r'[^A-Za-z0-9_-]+', '-', self.name).strip('-')[:48] or 'server'}-{digest[:16]}"

@@ -27,7 +27,7 @@ version: 1
 """
 _PLAIN_KEY = re.compile(r"[\w-]+")
 _PATH_KEY = re.compile(r"(?i)(?:path|dir|directory|folder)s?$")
-_UNNAMEABLE = re.compile(r"\*|/\$")  # `under` takes these for a wildcard or a variable
+_NOT_LITERAL = re.compile(r"\*|/\$")  # `under` takes these for a wildcard or a variable
 _ENV_FILE = re.compile(r"/\.env(?![a-z]|\.(?:example|sample|template)$)")
 _MAX_FOR_REVIEW = 30
 _REDACTED = "[REDACTED:"
@@ -62,7 +62,7 @@ def write_draft(log: Path, draft: Path, grants: Grants) -> None:
 
 
 def _is_success(record: Object) -> bool:
-    """A call that the server refused, or that failed on the sandbox, shows no need."""
+    """Only a successful call shows a need. One that the server or the sandbox refused does not."""
     is_answer = (record.get("kind"), record.get("direction"), record.get("origin")) == ("result", "to_host", None)
     return is_answer and member(record, "message", "result").get("isError") is not True
 
@@ -144,7 +144,7 @@ def _bounds(key: str, values: list[Json], schema: Object, grants: list[str], hom
         return {"one_of": sorted(set(values))}
     paths = [home + value[1:] if home and f"{value}/".startswith("~/") else value for value in values]
     if all(map(_is_absolute_path, paths)):
-        places = {_nameable(_folder_of(path, grants)) for path in paths}
+        places = {_literal_ancestor(_folder_of(path, grants)) for path in paths}
         return {"under": sorted(p for p in places if not any(p != other and _is_within(p, other) for other in places))}
     if all(hosts := [_host_of(value) for value in values]):
         return {"host": sorted(set(hosts))}
@@ -154,18 +154,18 @@ def _bounds(key: str, values: list[Json], schema: Object, grants: list[str], hom
 
 
 def _is_absolute_path(text: str) -> bool:
-    """A comment in source code starts with a slash too."""
+    """Tells a path from a comment in source code, which starts with a slash too."""
     return text.startswith("/") and not text.startswith(("//", "/*")) and "\n" not in text
 
 
-def _nameable(path: str) -> str:
-    while _UNNAMEABLE.search(path):
+def _literal_ancestor(path: str) -> str:
+    while _NOT_LITERAL.search(path):
         path = os.path.dirname(path)
     return path
 
 
 def _folder_of(path: str, grants: Iterable[str]) -> str:
-    """The folder that holds a file, as long as that is granted. Anything else stands for itself."""
+    """For a file in a granted folder: that folder. For anything else: the path itself."""
     path = os.path.realpath(path)
     parent = os.path.dirname(path)
     is_granted = any(_is_within(parent, os.path.realpath(grant)) for grant in grants)
@@ -198,7 +198,7 @@ def _is_credential_store(path: str) -> bool:
 
 
 def _round_up(number: int) -> int:
-    """To one significant digit."""
+    """Rounds up to one significant digit."""
     step: int = 10 ** (len(str(abs(number))) - 1)
     return -(-number // step) * step
 
@@ -208,6 +208,6 @@ def _is_within(path: str, folder: str) -> bool:
 
 
 def _quoted(value: Json) -> str:
-    """JSON is YAML. With all that is unprintable escaped, no peer's text can leave its string or its comment."""
+    """As JSON, which is valid YAML. Unprintable characters are escaped, so no text can leave its string or comment."""
     text = json.dumps(value, ensure_ascii=False)
     return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)

@@ -1,14 +1,14 @@
-"""Puts records into words, for the terminal and the report. What comes back is still hostile text."""
+"""Puts records into words, for the terminal and the report. The results hold peers' text, and must be escaped."""
 
 import shlex
 from datetime import datetime
 from enum import IntEnum
 from typing import NamedTuple
 
-from mcpguard.audit.records import Finding, Record, as_text, dig
+from mcpguard.audit.records import LoggedFinding, Record, as_text, dig
 from mcpguard.audit.timeline import outcome_of
 
-_GIST = 160
+_EXCERPT = 160
 _CONTEXT = 240
 
 
@@ -85,7 +85,7 @@ def is_confined(start: Record) -> bool:
     return bool(dig(start.walls, "sandbox"))
 
 
-def finding_concern(record: Record, finding: Finding) -> Concern | None:
+def finding_concern(record: Record, finding: LoggedFinding) -> Concern | None:
     if finding.category != "secrets":
         return _FINDINGS.get(finding.category)
     if not finding.strong:
@@ -96,7 +96,7 @@ def finding_concern(record: Record, finding: Finding) -> Concern | None:
 
 
 def timestamp(time: datetime) -> str:
-    """Of a time in UTC, to the millisecond."""
+    """Formats a UTC time to the millisecond."""
     return time.isoformat(" ", "milliseconds").removesuffix("+00:00")
 
 
@@ -110,36 +110,38 @@ def headline(record: Record) -> str:
         case "start":
             return record.url or shlex.join(record.command or ())
         case "message":
-            return words(subject(record.direction, record.method, record.tool), gist(record))
+            return join_words(subject(record.direction, record.method, record.tool), excerpt(record))
         case "sandbox":
             times = f"({record.count} times)" if record.count > 1 else None
             what = (record.kind or "").replace("_", " ")
-            target = words(destination(record), record.syscall, record.access, record.path, record.detail)
-            return words(what, target or record.notice, times)
+            target = join_words(destination(record), record.syscall, record.access, record.path, record.detail)
+            return join_words(what, target or record.notice, times)
         case "consent":
-            return words(record.outcome, record.tool or record.method, record.via and f"({record.via})")
+            return join_words(record.outcome, record.tool or record.method, record.via and f"({record.via})")
         case "pins":
-            return words(record.change, shorten(", ".join(record.items), _GIST))
+            return join_words(record.change, shorten(", ".join(record.items), _EXCERPT))
         case "policy":
-            return words(record.outcome, record.error)
+            return join_words(record.outcome, record.error)
         case "end":
-            return words(record.reason, None if record.status is None else f"(status {record.status})")
+            return join_words(record.reason, None if record.status is None else f"(status {record.status})")
         case "checkpoint":
             return "the seal" if record.final else ""
     if record.dropped:
         return f"({record.dropped} dropped)"
-    return _unkept(record) if record.text is None else shorten(record.text, _GIST)
+    return _without_body(record) if record.text is None else shorten(record.text, _EXCERPT)
 
 
 def subject(direction: str | None, method: str | None, tool: str | None) -> str:
-    """A tool's name speaks for itself."""
-    return words("→" if direction == "to_server" else "←", None if tool and method == "tools/call" else method, tool)
+    """An arrow for the direction, then the method and its target. A tool call shows only the tool."""
+    return join_words(
+        "→" if direction == "to_server" else "←", None if tool and method == "tools/call" else method, tool
+    )
 
 
 def step(record: Record) -> str:
-    """A record that follows its request."""
+    """Describes a record that is shown below its request."""
     if record.event != "message":
-        return words(record.event, headline(record))
+        return join_words(record.event, headline(record))
     if record.kind == "request":
         return f"decided again: {record.decision}"
     if record.kind == "notification":
@@ -148,14 +150,14 @@ def step(record: Record) -> str:
     what = "mcpguard answered" if outcome == "guard" else outcome.replace("_", " ")
     took = None if record.duration_ms is None else f"after {record.duration_ms:,.1f} ms"
     verdict = None if record.decision == "allow" else f"({record.decision})"
-    return f"{words(what, took, verdict)}: {gist(record)}"
+    return f"{join_words(what, took, verdict)}: {excerpt(record)}"
 
 
-def gist(record: Record) -> str:
+def excerpt(record: Record) -> str:
     """The part of a message that a person reads first."""
     body = record.body()
     if body is None:
-        return _unkept(record)
+        return _without_body(record)
     parts = [
         dig(body, "params", "arguments"),
         dig(body, "error", "message"),
@@ -164,10 +166,10 @@ def gist(record: Record) -> str:
         None if record.tool else dig(body, "params"),
         body if record.kind == "invalid" else None,
     ]
-    return shorten(as_text(next((part for part in parts if part is not None), "")), _GIST)
+    return shorten(as_text(next((part for part in parts if part is not None), "")), _EXCERPT)
 
 
-def grounds(record: Record) -> str:
+def reasons(record: Record) -> str:
     """The rules and findings behind a verdict."""
     if record.kind == "refused_path" and record.grant and not record.routine:
         return f"needs {record.grant}"
@@ -186,7 +188,7 @@ def destination(record: Record) -> str | None:
     return host
 
 
-def place(finding: Finding) -> str:
+def finding_path(finding: LoggedFinding) -> str:
     return ".".join(map(str, finding.path or ()))
 
 
@@ -196,7 +198,7 @@ def contexts(record: Record) -> list[str]:
     return [_context(dig(body, *finding.path or ()), finding) for finding in record.findings]
 
 
-def _context(text: object, finding: Finding) -> str:
+def _context(text: object, finding: LoggedFinding) -> str:
     return around(text, finding.fingerprint or "", _CONTEXT) if isinstance(text, str) else ""
 
 
@@ -210,10 +212,10 @@ def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def _unkept(record: Record) -> str:
+def _without_body(record: Record) -> str:
     size = "" if record.size is None else f"({record.size:,} bytes)"
-    return words(size, shorten(record.message_start or "", _GIST))
+    return join_words(size, shorten(record.message_start or "", _EXCERPT))
 
 
-def words(*parts: str | None) -> str:
+def join_words(*parts: str | None) -> str:
     return " ".join(filter(None, parts))

@@ -1,4 +1,4 @@
-"""An append-only file that keeps room on the disk for its last words."""
+"""An append-only file that reserves disk space, so that a log can be sealed even on a full disk."""
 
 import ctypes
 import errno
@@ -11,7 +11,7 @@ RESERVE = 16 * 1024
 
 _STRIDE = 64 * 1024  # one fallocate(2) for about a hundred records; also the most that a killed guard wastes
 _KEEP_SIZE = 1
-_SMALL, _LEFT_FREE = 2**20, 4  # past the first, a log leaves this many times its size free
+_SMALL, _LEFT_FREE = 2**20, 4  # a log larger than _SMALL leaves _LEFT_FREE times its size free
 
 # os.posix_fallocate would lengthen the file, and readers would meet zeros. Only Linux has this one.
 _fallocate = getattr(ctypes.CDLL(None, use_errno=True), "fallocate64", None)

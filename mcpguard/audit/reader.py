@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Session:
+class LoggedSession:
     path: Path
     size: int
     start: Record
@@ -39,25 +39,39 @@ class Session:
     def is_live(self) -> bool:
         return is_live(self.path)
 
+    def may_be_pruned(self, cutoff: datetime) -> bool:
+        """Whether we named and wrote this file, no guard has it open, and it was last written before `cutoff`."""
+        named = chain.FILE_NAME.fullmatch(self.path.name)
+        is_ours = named and named["session"] == self.id and (self.start.public_key or not self.size)
+        if not is_ours or self.path.is_symlink() or self.is_live():
+            return False
+        written = datetime.fromtimestamp(self.path.stat().st_mtime, UTC)
+        return max(written, self.start.time) < cutoff
+
+
+Session = LoggedSession
+
 
 @dataclass
 class Archive:
+    """The logs in some folders."""
+
     folders: Sequence[Path]
     warn: Callable[[str], None]
     advance: Callable[[int], None] = lambda size: None
-    """Told how many more bytes have been read."""
+    """Called with the size of each batch that is read, for a progress bar."""
     problems: list[str] = field(default_factory=list)
 
-    def select(self, names: Sequence[str] = ()) -> list[Session]:
+    def select(self, names: Sequence[str] = ()) -> list[LoggedSession]:
         """The sessions named by id, prefix, file or `last`, or all of them; oldest first."""
         files = [Path(name) for name in names if Path(name).is_file()]
         wanted = [name for name in names if not Path(name).is_file()]
         known = self._discover() if wanted or not names else []
         chosen = [*map(self._named_file, files), *(_pick(name, known) for name in wanted)] if names else known
-        return sorted({session.path.resolve(): session for session in chosen}.values(), key=_age)
+        return sorted({session.path.resolve(): session for session in chosen}.values(), key=_start_order)
 
-    def batches(self, session: Session) -> Iterator[list[bytes]]:
-        """Its lines with their ends, of which the last may lack one."""
+    def batches(self, session: LoggedSession) -> Iterator[list[bytes]]:
+        """The log's lines in batches. Each ends in a newline, except perhaps the last."""
         try:
             with session.path.open("rb") as file:
                 while batch := file.readlines(_BATCH):
@@ -68,10 +82,10 @@ class Archive:
         except OSError as error:
             self.complain(session.path, f"cannot be read: {error.strerror}")
 
-    def records(self, session: Session) -> Iterator[Record]:
+    def records(self, session: LoggedSession) -> Iterator[Record]:
         return (record for _, record in self.read(session))
 
-    def read(self, session: Session, *, live: bool = False) -> Iterator[tuple[bytes, Record]]:
+    def read(self, session: LoggedSession, *, live: bool = False) -> Iterator[tuple[bytes, Record]]:
         """Each readable line and its record. With `live`, until the guard that writes them is gone."""
         number = damaged = first_damaged = 0
         for batch in follow(session.path) if live else self.batches(session):
@@ -87,14 +101,14 @@ class Archive:
         if damaged:
             self.complain(session.path, f"is damaged: skipped {damaged} of its lines, from line {first_damaged}")
 
-    def _discover(self) -> list[Session]:
+    def _discover(self) -> list[LoggedSession]:
         paths = (path for folder in self.folders for path in sorted(folder.rglob("*")) if not path.is_dir())
         return [session for path in paths if (session := self._identify(path))]
 
-    def _named_file(self, path: Path) -> Session:
-        return self._identify(path) or Session(path, path.stat().st_size, _unknown_start(path.name, path))
+    def _named_file(self, path: Path) -> LoggedSession:
+        return self._identify(path) or LoggedSession(path, path.stat().st_size, _unknown_start(path.name, path))
 
-    def _identify(self, path: Path) -> Session | None:
+    def _identify(self, path: Path) -> LoggedSession | None:
         named = chain.FILE_NAME.fullmatch(path.name)
         lines = [b"", b""]
         try:
@@ -116,7 +130,7 @@ class Archive:
         start = decode(lines[0].removeprefix(codecs.BOM_UTF8))
         if not start or start.event != "start":
             start = _unknown_start(named["session"] if named else path.name, path)
-        return Session(path, path.stat().st_size, start)
+        return LoggedSession(path, path.stat().st_size, start)
 
     def complain(self, path: Path, what: str) -> None:
         if (problem := f"{path} {what}") not in self.problems:
@@ -128,18 +142,18 @@ def _unknown_start(session: str, path: Path) -> Record:
     return Record(seq=0, time=datetime.fromtimestamp(path.stat().st_mtime, UTC), session=session, event="start")
 
 
-def _age(session: Session) -> tuple[datetime, Path]:
+def _start_order(session: LoggedSession) -> tuple[datetime, Path]:
     return session.start.time, session.path
 
 
-def _pick(name: str, known: Sequence[Session]) -> Session:
+def _pick(name: str, known: Sequence[LoggedSession]) -> LoggedSession:
     prefix = name.lower()
     matches = known if prefix == "last" else [session for session in known if session.id.startswith(prefix)]
     if not matches:
         raise UsageError(f"No session or file is called {name!r}. `mcpguard log list` shows the sessions.")
     if prefix != "last" and len(matches) > 1:
         raise UsageError(f"{name!r} fits {len(matches)} logs, such as {matches[0].path} and {matches[1].path}.")
-    return max(matches, key=_age)
+    return max(matches, key=_start_order)
 
 
 def is_log(path: Path) -> bool:

@@ -16,7 +16,7 @@ _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
 _ESCAPE = re.compile(rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})")
 
 
-class Rule(Struct, gc=False):
+class LoggedRule(Struct, gc=False):
     id: str
     file: str | None = None
     line: _Count | None = None
@@ -27,7 +27,10 @@ class Rule(Struct, gc=False):
         return f"{self.id} ({self.file}:{self.line})" if self.line else self.id
 
 
-class Finding(Struct, gc=False):
+Rule = LoggedRule
+
+
+class LoggedFinding(Struct, gc=False):
     category: str
     kind: str
     path: list[str | int] | None = None
@@ -67,9 +70,9 @@ class Record(Struct, gc=False):
     id: Raw = _NULL
     tool: str | None = None
     decision: str | None = None
-    rules: tuple[Rule, ...] = ()
-    observed: tuple[Rule, ...] = ()
-    findings: tuple[Finding, ...] = ()
+    rules: tuple[LoggedRule, ...] = ()
+    observed: tuple[LoggedRule, ...] = ()
+    findings: tuple[LoggedFinding, ...] = ()
     duration_ms: float | None = None
     reason: str | None = None
     origin: str | None = None
@@ -130,7 +133,7 @@ def decode(line: bytes) -> Record | None:
 
 
 def spell_out_surrogates(line: bytes) -> bytes:
-    """Half an emoji stops most JSON readers, and must not hide its record: turn the escape into text."""
+    """Turns the escape of a lone surrogate into plain text. Most JSON readers would reject the whole record."""
     if b"\\u" not in line:
         return line
     return _ESCAPE.sub(lambda escape: b"\\" + escape[0] if escape[1] else escape[0], line)
@@ -146,7 +149,7 @@ def as_text(value: Json) -> str:
 
 
 def dig(value: Json, *path: str | int) -> Json:
-    """What lies at `path` in a peer's JSON, or None."""
+    """The value at `path` in a peer's JSON, or None."""
     try:
         for step in path:
             value = value[step]

@@ -8,7 +8,7 @@ from datetime import datetime
 
 import msgspec
 
-from mcpguard.audit.reader import Archive, Session
+from mcpguard.audit.reader import Archive, LoggedSession
 from mcpguard.audit.records import Record, spell_out_surrogates
 from mcpguard.protocol.wire import encode
 
@@ -39,7 +39,7 @@ class Query:
     since: datetime | None = None
     until: datetime | None = None
 
-    def admits(self, session: Session) -> bool:
+    def admits(self, session: LoggedSession) -> bool:
         start = session.start
         filters = [
             (self.server, [start.server, start.source]),
@@ -49,7 +49,7 @@ class Query:
         return all(not globs or _Globs(globs).match(*names) for globs, names in filters)
 
 
-def search(archive: Archive, session: Session, query: Query) -> Iterator[tuple[bytes, Record]]:
+def search(archive: Archive, session: LoggedSession, query: Query) -> Iterator[tuple[bytes, Record]]:
     hits = archive.read(session)
     for check in _checks(query):
         hits = _passing(hits, check)
@@ -61,7 +61,7 @@ def _passing(hits: Iterator[tuple[bytes, Record]], check: Check) -> Iterator[tup
 
 
 def _checks(query: Query) -> Iterator[Check]:
-    """The cheapest come first."""
+    """One check for each filter, cheapest first."""
     if since := query.since:
         yield lambda _, record: record.time >= since
     if until := query.until:
@@ -115,7 +115,7 @@ class _Text:
         self._needle = self._fold(as_logged(text))
 
     def is_in(self, line: bytes, _record: Record) -> bool:
-        """In a field's value, that is: not in a field's name, nor by chance in a hash."""
+        """Whether the text is in a field's value. A match in a field's name or in a hash does not count."""
         if self._needle not in self._fold(line):
             return False
         fields = _decode_fields(spell_out_surrogates(line))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcpguard.audit import describe
-from mcpguard.audit.reader import Archive, Session
+from mcpguard.audit.reader import Archive, LoggedSession
 from mcpguard.audit.records import Record, dig, spell_out_surrogates, text_of
-from mcpguard.audit.timeline import entries
+from mcpguard.audit.timeline import timeline
 from mcpguard.protocol.wire import encode
 
 Row = dict[str, Any]
@@ -19,13 +19,13 @@ _CONNECTIONS = ("connection", "refused_name", "refused_connection")
 class Table:
     columns: dict[str, str]
     """Names and DuckDB types. JSON columns hold text."""
-    rows: Callable[[Archive, Session], Iterator[Row]]
+    rows: Callable[[Archive, LoggedSession], Iterator[Row]]
 
 
 class Tally:
     """A session's row, counted while its records go by."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: LoggedSession) -> None:
         self._session = session
         self._live = session.is_live()
         self._last = session.start
@@ -76,41 +76,41 @@ class Tally:
         }
 
 
-def summary(archive: Archive, session: Session) -> Row:
+def summary(archive: Archive, session: LoggedSession) -> Row:
     tally = Tally(session)
     deque(tally.counting(archive.records(session)), maxlen=0)
     return tally.row()
 
 
-def _sessions(archive: Archive, session: Session) -> Iterator[Row]:
+def _sessions(archive: Archive, session: LoggedSession) -> Iterator[Row]:
     yield summary(archive, session)
 
 
-def _calls(archive: Archive, session: Session) -> Iterator[Row]:
-    for entry in entries(archive.records(session)):
-        if not entry.is_call:
+def _calls(archive: Archive, session: LoggedSession) -> Iterator[Row]:
+    for item in timeline(archive.records(session)):
+        if not item.is_call:
             continue
-        request, response, records = entry.first, entry.response, entry.records
+        request, response, records = item.first, item.response, item.records
         arguments = dig(request.body(), "params", "arguments")
         yield _where(session, request) | {
             "direction": request.direction,
             "method": request.method,
             "id": text_of(request.id),
             "tool": request.tool,
-            "decision": entry.request.decision,
+            "decision": item.request.decision,
             "rules": list(dict.fromkeys(rule.id for record in records for rule in record.rules)),
             "observed": list(dict.fromkeys(rule.id for record in records for rule in record.observed)),
             "consent": next((record.outcome for record in reversed(records) if record.event == "consent"), None),
-            "outcome": entry.outcome,
+            "outcome": item.outcome,
             "response_decision": response and response.decision,
-            "duration_ms": entry.answer and entry.answer.duration_ms,
+            "duration_ms": item.answer and item.answer.duration_ms,
             "findings": sum(len(record.findings) for record in records),
             "arguments": None if arguments is None else encode(arguments).decode(),
             "response": response and text_of(response.message),
         }
 
 
-def _findings(archive: Archive, session: Session) -> Iterator[Row]:
+def _findings(archive: Archive, session: LoggedSession) -> Iterator[Row]:
     for record in archive.records(session):
         for finding, context in zip(record.findings, describe.contexts(record), strict=True):
             yield _where(session, record) | {
@@ -122,7 +122,7 @@ def _findings(archive: Archive, session: Session) -> Iterator[Row]:
                 "kind": finding.kind,
                 "strong": finding.strong,
                 "fingerprint": finding.fingerprint,
-                "path": describe.place(finding),
+                "path": describe.finding_path(finding),
                 "context": context,
             }
 
@@ -131,7 +131,7 @@ def is_connection(record: Record) -> bool:
     return record.event == "sandbox" and record.kind in _CONNECTIONS
 
 
-def _connections(archive: Archive, session: Session) -> Iterator[Row]:
+def _connections(archive: Archive, session: LoggedSession) -> Iterator[Row]:
     for record in filter(is_connection, archive.records(session)):
         yield _where(session, record) | {
             "host": record.host,
@@ -143,13 +143,13 @@ def _connections(archive: Archive, session: Session) -> Iterator[Row]:
         }
 
 
-def _records(archive: Archive, session: Session) -> Iterator[Row]:
+def _records(archive: Archive, session: LoggedSession) -> Iterator[Row]:
     for line, record in archive.read(session):
         text = spell_out_surrogates(line).rstrip().decode(errors="replace")
         yield _where(session, record) | {"event": record.event, "record": text}
 
 
-def _where(session: Session, record: Record) -> Row:
+def _where(session: LoggedSession, record: Record) -> Row:
     return {"session": session.id, "server": session.start.server, "seq": record.seq, "time": record.time}
 
 

@@ -9,15 +9,15 @@ import msgspec
 from mcpguard.audit.records import Record, dig
 from mcpguard.protocol.wire import encode
 
-_PATIENCE = 2000  # entries held back behind an unanswered request, such as a subscription
+_MAX_HELD_BACK = 2000  # items that wait behind an unanswered request, such as a subscription
 _RESPONSES = ("result", "error")
 _NOT_DELIVERED = ("ask", "drop", "deny")
 _STRICTNESS = ("deny", "drop", "ask", "redact", "warn", "allow")
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
-    """A request with its story, or any other record on its own."""
+class TimelineItem:
+    """A request with the records that belong to it, or any other record on its own."""
 
     records: list[Record]
     is_call: bool
@@ -31,7 +31,7 @@ class Entry:
 
     @property
     def request(self) -> Record:
-        """A held request is recorded again once the user has decided."""
+        """The request's latest record. One that waited for consent is recorded again after the decision."""
         return next((record for record in reversed(self.records) if record.kind == "request"), self.first)
 
     @property
@@ -65,49 +65,49 @@ def outcome_of(answer: Record) -> str:
 
 class Pairing:
     def __init__(self) -> None:
-        self._open: dict[tuple[bool, bytes], list[Entry]] = {}
-        """A list, since a request that reuses an id in flight is recorded and answered too."""
+        self._open: dict[tuple[bool, bytes], list[TimelineItem]] = {}
+        """Open requests by side and id. There may be several, since one that reuses an id is recorded too."""
 
-    def add(self, record: Record) -> Entry:
-        """The entry that `record` starts or joins."""
+    def add(self, record: Record) -> TimelineItem:
+        """The item that `record` starts or joins."""
         key = _request_of(record)
         if key is None:
-            return Entry([record], is_call=False, is_open=False)
+            return TimelineItem([record], is_call=False, is_open=False)
         waiting = self._open.get(key)
         is_request = record.kind == "request"
         if not waiting or (is_request and waiting[-1].request.decision != "ask"):
-            entry = Entry([record], is_call=is_request, is_open=is_request)
+            item = TimelineItem([record], is_call=is_request, is_open=is_request)
             if is_request:
-                self._open.setdefault(key, []).append(entry)
-            return entry
-        entry = waiting[-1]
-        entry.records.append(record)
+                self._open.setdefault(key, []).append(item)
+            return item
+        item = waiting[-1]
+        item.records.append(record)
         if record.kind in _RESPONSES and record.decision not in _NOT_DELIVERED:
-            entry.answer = record
-        if entry.answer or record.kind == "notification":
-            entry.is_open = False
+            item.answer = record
+        if item.answer or record.kind == "notification":
+            item.is_open = False
             waiting.pop()
             if not waiting:
                 del self._open[key]
-        return entry
+        return item
 
-    def unanswered(self) -> list[Entry]:
-        return [entry for waiting in self._open.values() for entry in waiting]
+    def unanswered(self) -> list[TimelineItem]:
+        return [item for waiting in self._open.values() for item in waiting]
 
 
-def entries(records: Iterable[Record]) -> Iterator[Entry]:
-    """Complete entries, in the order in which they began; only a very long call is overtaken."""
+def timeline(records: Iterable[Record]) -> Iterator[TimelineItem]:
+    """Complete items, in the order in which they began; only a very long call is overtaken."""
     pairing = Pairing()
-    queue: deque[Entry] = deque()
-    overtaken: dict[Entry, None] = {}
+    queue: deque[TimelineItem] = deque()
+    overtaken: dict[TimelineItem, None] = {}
     for record in _with_requests_first(records):
-        entry = pairing.add(record)
-        if len(entry.records) == 1:
-            queue.append(entry)
-        elif entry in overtaken and not entry.is_open:
-            del overtaken[entry]
-            yield entry
-        if len(queue) > _PATIENCE:
+        item = pairing.add(record)
+        if len(item.records) == 1:
+            queue.append(item)
+        elif item in overtaken and not item.is_open:
+            del overtaken[item]
+            yield item
+        if len(queue) > _MAX_HELD_BACK:
             overtaken[queue.popleft()] = None
         while queue and not queue[0].is_open:
             yield queue.popleft()

@@ -8,7 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from mcpguard.audit import chain
-from mcpguard.audit.reader import HEADER, Archive, Session
+from mcpguard.audit.reader import HEADER, Archive, LoggedSession
 from mcpguard.errors import UsageError
 
 
@@ -16,14 +16,14 @@ class Status(StrEnum):
     SEALED = "sealed"
     LIVE = "live"
     CRASHED = "crashed"
-    """Or its tail was cut off, which looks the same."""
+    """The guard was killed, or the log's tail was cut off. The two look the same."""
     UNTRUSTED = "untrusted"
     TAMPERED = "tampered"
     UNREADABLE = "unreadable"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification:
     session: str
     file: str
     status: Status
@@ -35,7 +35,7 @@ class Verdict:
 
 
 def trusted_keys(given: Iterable[str]) -> set[str]:
-    """Keys, or files of keys. Without any: this installation's, if it has one."""
+    """Each of `given` is a key or a file of keys. The default is this installation's key, if it has one."""
     keys: set[str] = set()
     for source in given:
         text = source
@@ -53,30 +53,30 @@ def trusted_keys(given: Iterable[str]) -> set[str]:
     return keys
 
 
-def verify(archive: Archive, session: Session, keys: Collection[str]) -> Verdict:
+def verify(archive: Archive, session: LoggedSession, keys: Collection[str]) -> Verification:
     key = session.start.public_key or ""
-    walk = _Walk(session, key if chain.PUBLIC_KEY.fullmatch(key) else None)
+    check = _ChainCheck(session, key if chain.PUBLIC_KEY.fullmatch(key) else None)
     live = session.is_live()  # asked first: a session that ends meanwhile is then read to its seal
     bad_line = None
     try:
-        walk.run(itertools.chain.from_iterable(archive.batches(session)))
-        status, detail = _conclude(walk, trusted=key in keys, live=live)
-    except _Broken as fault:
+        check.run(itertools.chain.from_iterable(archive.batches(session)))
+        status, detail = _conclude(check, trusted=key in keys, live=live)
+    except _BrokenChain as fault:
         status, bad_line, detail = Status.TAMPERED, fault.line, f"line {fault.line} {fault.cause}"
-    signed = walk.signed if key in keys else 0
-    return Verdict(session.id, str(session.path), status, walk.count, signed, bad_line, detail)
+    signed = check.signed if key in keys else 0
+    return Verification(session.id, str(session.path), status, check.count, signed, bad_line, detail)
 
 
 @dataclass
-class _Broken(Exception):
+class _BrokenChain(Exception):
     line: int
     cause: str
 
 
-class _Walk:
-    """Reads only each line's header and bytes, so that nothing a peer sent can sway it."""
+class _ChainCheck:
+    """Follows the chain. It parses only each line's header, so nothing that a peer sent can affect the result."""
 
-    def __init__(self, session: Session, key: str | None) -> None:
+    def __init__(self, session: LoggedSession, key: str | None) -> None:
         self.session = session
         self.key = key
         self.count = 0
@@ -90,13 +90,13 @@ class _Walk:
         link = chain.GENESIS.encode()
         for number, line in enumerate(lines, 1):
             if self.sealed:
-                raise _Broken(number, "was added after the seal")
+                raise _BrokenChain(number, "was added after the seal")
             if not line.endswith(b"\n"):
                 self.torn = True
                 return
             line = line[:-1]
             if not (header := HEADER.match(line)):
-                raise _Broken(number, "is not a record")
+                raise _BrokenChain(number, "is not a record")
             _, seq, owner, event, prev = header.groups()
             if int(seq) != number or prev != link:
                 raise self._misplaced(number, int(seq), same_link=prev == link)
@@ -109,46 +109,46 @@ class _Walk:
 
     def _check_start(self, line: bytes, has_its_name: bool) -> None:
         if line.endswith(b"\r"):
-            raise _Broken(1, "ends in CRLF: the file was converted on its way here; copy it as binary")
+            raise _BrokenChain(1, "ends in CRLF: the file was converted on its way here; copy it as binary")
         if not self.key:
-            raise _Broken(1, "is not a start record")
+            raise _BrokenChain(1, "is not a start record")
         if not has_its_name:
-            raise _Broken(1, "belongs to another session than the file's name says")
+            raise _BrokenChain(1, "belongs to another session than the file's name says")
 
     def _check_signature(self, number: int, line: bytes) -> None:
         if not (self.key and chain.is_signed(line, self.key)):
-            raise _Broken(
+            raise _BrokenChain(
                 self.signed + 1,
                 f"or a later one was rewritten, and the chain with it: the signature on line {number} does not fit",
             )
         self.signed = number
         self.sealed = b',"final":true,' in line
 
-    def _misplaced(self, number: int, seq: int, *, same_link: bool) -> _Broken:
+    def _misplaced(self, number: int, seq: int, *, same_link: bool) -> _BrokenChain:
         previous_is_suspect = number - 1 > self.signed
         if seq > number:
-            return _Broken(number, f"holds record {seq}: record {number} was removed or moved")
+            return _BrokenChain(number, f"holds record {seq}: record {number} was removed or moved")
         if seq == number - 1 and previous_is_suspect and not same_link:
-            return _Broken(seq, f"and the next both claim to be record {seq}: one was inserted")
+            return _BrokenChain(seq, f"and the next both claim to be record {seq}: one was inserted")
         if seq < number:
-            return _Broken(number, f"holds record {seq} again: it was inserted or edited")
+            return _BrokenChain(number, f"holds record {seq} again: it was inserted or edited")
         if previous_is_suspect:
-            return _Broken(number - 1, "does not have the hash that the next line holds: one of them was edited")
-        return _Broken(number, "does not follow the line before it: it was edited")
+            return _BrokenChain(number - 1, "does not have the hash that the next line holds: one of them was edited")
+        return _BrokenChain(number, "does not follow the line before it: it was edited")
 
 
-def _conclude(walk: _Walk, *, trusted: bool, live: bool) -> tuple[Status, str]:
-    if walk.session.size and not (walk.count or walk.torn):
+def _conclude(check: _ChainCheck, *, trusted: bool, live: bool) -> tuple[Status, str]:
+    if check.session.size and not (check.count or check.torn):
         return Status.UNREADABLE, "the file cannot be read"
-    if walk.count and not trusted:
+    if check.count and not trusted:
         return Status.UNTRUSTED, (
-            f"it names the key {walk.key}, which proves nothing by itself; "
+            f"it names the key {check.key}, which proves nothing by itself; "
             "pass --key with what `mcpguard log key` prints on the machine that wrote it"
         )
-    if walk.sealed:
+    if check.sealed:
         return Status.SEALED, "whole and signed"
-    proven = f"lines 1 to {walk.signed} of {walk.count} are signed" if walk.signed else "no line is signed"
+    proven = f"lines 1 to {check.signed} of {check.count} are signed" if check.signed else "no line is signed"
     if live:
         return Status.LIVE, f"still being written; {proven}"
-    place = f"inside line {walk.count + 1}" if walk.torn else f"after line {walk.count}"
+    place = f"inside line {check.count + 1}" if check.torn else f"after line {check.count}"
     return Status.CRASHED, f"ends {place} without a seal: the guard was killed, or the tail was cut off; {proven}"

@@ -14,7 +14,6 @@ from typing import Any
 from mcpguard import __version__, folders
 from mcpguard.audit import chain
 from mcpguard.audit.logfile import RESERVE, LogFile
-from mcpguard.audit.shipping import start_shipper
 from mcpguard.errors import GuardError
 from mcpguard.extras import require_extra
 from mcpguard.protocol.wire import Json, Object, encode
@@ -48,6 +47,8 @@ class SessionLog:
             require_extra("otlp", "audit.otlp")
         self._file = _ChainedFile(self.path, max_size)
         if otlp:
+            from mcpguard.audit.export.shipper import start_shipper
+
             start_shipper(self.path, otlp)
         self._signed = 0
         self._closed = False

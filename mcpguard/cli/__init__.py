@@ -1,4 +1,7 @@
-"""The `mcpguard` command. Each subcommand is imported only when it runs."""
+"""The `mcpguard` command. Each subcommand is imported only when it runs.
+
+The modules here read flags, call the other packages and print. They hold no rule, and nothing else imports them.
+"""
 
 import importlib
 import os
@@ -21,7 +24,7 @@ _COMMANDS = {
     "revoke": ("consent", "Take consent back."),
     "pins": ("pins", "Review changed tools and update pinned packages."),
     "policy": ("policy", "Check, test, explain and distribute policies."),
-    "log": ("log", "Search, verify and report on recorded sessions."),
+    "log": ("log.group", "Search, verify and report on recorded sessions."),
 }
 
 

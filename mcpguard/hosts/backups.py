@@ -13,7 +13,7 @@ _ORIGIN = "origin"
 
 
 def save(config: Path, before: bytes, wrapped_as: bytes | None) -> Path:
-    """`wrapped_as` is what `wrap` is about to write, by which `unwrapped` finds this copy again."""
+    """`wrapped_as` is what `wrap` is about to write. Its hash goes into the copy's name, for `unwrapped`."""
     folder = folders.private(_folder(config))
     folders.write_atomically(folder / _ORIGIN, os.fsencode(config))
     copy = folder / f"{time.time_ns()}-{_digest(wrapped_as) if wrapped_as else 'unwrap'}.bak"
@@ -32,7 +32,7 @@ def unwrapped(config: Path, content: bytes) -> bytes:
 
 
 def earlier(config: Path) -> Iterator[bytes]:
-    """Newest first."""
+    """The content of each backup, newest first."""
     return (copy.read_bytes() for copy in _copies(config))
 
 

@@ -9,20 +9,20 @@ import platformdirs
 
 
 @dataclass(frozen=True)
-class Host:
+class HostProgram:
     id: str
     title: str
     user_files: tuple[str, ...]
-    """Patterns under a folder of `_folders`."""
+    """Globs, each starting with a key of `_folders`."""
     project_files: tuple[str, ...] = ()
     url_key: str = "url"
 
 
 HOSTS = (
-    Host("claude-desktop", "Claude Desktop", ("apps/Claude/claude_desktop_config.json",)),
-    Host("claude-code", "Claude Code", ("claude/.claude.json",), (".mcp.json",)),
-    Host("cursor", "Cursor", ("home/.cursor/mcp.json",), (".cursor/mcp.json",)),
-    Host(
+    HostProgram("claude-desktop", "Claude Desktop", ("apps/Claude/claude_desktop_config.json",)),
+    HostProgram("claude-code", "Claude Code", ("claude/.claude.json",), (".mcp.json",)),
+    HostProgram("cursor", "Cursor", ("home/.cursor/mcp.json",), (".cursor/mcp.json",)),
+    HostProgram(
         "vscode",
         "VS Code",
         (
@@ -35,52 +35,52 @@ HOSTS = (
         ),
         (".vscode/mcp.json",),
     ),
-    Host("windsurf", "Windsurf", ("home/.codeium/windsurf/mcp_config.json",), url_key="serverUrl"),
-    Host("zed", "Zed", ("xdg/zed/settings.json",), (".zed/settings.json",)),
-    Host("codex", "Codex", ("codex/config.toml",), (".codex/config.toml",)),
-    Host("gemini", "Gemini CLI", ("home/.gemini/settings.json",), (".gemini/settings.json",), url_key="httpUrl"),
+    HostProgram("windsurf", "Windsurf", ("home/.codeium/windsurf/mcp_config.json",), url_key="serverUrl"),
+    HostProgram("zed", "Zed", ("xdg/zed/settings.json",), (".zed/settings.json",)),
+    HostProgram("codex", "Codex", ("codex/config.toml",), (".codex/config.toml",)),
+    HostProgram("gemini", "Gemini CLI", ("home/.gemini/settings.json",), (".gemini/settings.json",), url_key="httpUrl"),
 )
-_OTHER = Host("other", "Another host", ())
+_OTHER = HostProgram("other", "Another host", ())
 
 
 @dataclass(frozen=True)
-class Place:
-    """A config file. `path` is absolute, and may be a symlink."""
+class ConfigFile:
+    """Where a config lies, and whose it is. `path` is absolute, and may be a symlink."""
 
     path: Path
-    host: Host
+    host: HostProgram
     project: Path | None = None
-    """The folder that it configures, unless it is the user's own."""
+    """The project that it configures. None for the user's own config."""
 
 
-def find() -> list[Place]:
+def find_configs() -> list[ConfigFile]:
     """The configs of this user and of the project in the working directory, each file once."""
-    places = [*_user_places(), *(place(Path(name)) for host in HOSTS for name in host.project_files)]
-    by_target: dict[str, Place] = {}
-    for found in places:
+    files = [*_user_configs(), *(describe_file(Path(name)) for host in HOSTS for name in host.project_files)]
+    by_target: dict[str, ConfigFile] = {}
+    for found in files:
         if os.path.isfile(found.path):
             by_target.setdefault(os.path.realpath(found.path), found)
     return list(by_target.values())
 
 
-def place(path: Path) -> Place:
+def describe_file(path: Path) -> ConfigFile:
     path = Path(os.path.abspath(path))
-    for found in _user_places():
+    for found in _user_configs():
         if found.path == path:
             return found
     for host in HOSTS:
         for name in host.project_files:
             if path.match(name):
-                return Place(path, host, path.parents[name.count("/")])
-    return Place(path, _OTHER)
+                return ConfigFile(path, host, path.parents[name.count("/")])
+    return ConfigFile(path, _OTHER)
 
 
-def _user_places() -> Iterator[Place]:
+def _user_configs() -> Iterator[ConfigFile]:
     folders = _folders()
     for host in HOSTS:
         for file in host.user_files:
             folder, _, pattern = file.partition("/")
-            yield from (Place(path, host) for path in sorted(folders[folder].absolute().glob(pattern)))
+            yield from (ConfigFile(path, host) for path in sorted(folders[folder].absolute().glob(pattern)))
 
 
 def _folders() -> dict[str, Path]:

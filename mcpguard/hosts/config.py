@@ -10,33 +10,32 @@ from pathlib import Path
 from typing import Any
 
 from mcpguard.errors import GuardError, UsageError
-from mcpguard.hosts import jsonc, toml
-from mcpguard.hosts.catalog import Place
-from mcpguard.hosts.changes import Location
-from mcpguard.hosts.entries import Entry, Value, entries_in
+from mcpguard.hosts.catalog import ConfigFile
+from mcpguard.hosts.entries import ServerEntry, Value, entries_in
+from mcpguard.hosts.formats import Location, jsonc, toml
 
 _LARGEST = 64 * 1024 * 1024  # Claude Code's file also holds history, and grows to several megabytes
 
 
 @dataclass(frozen=True)
 class Config:
-    place: Place
+    file: ConfigFile
     content: bytes
 
     @classmethod
-    def read(cls, place: Place) -> "Config":
+    def read(cls, file: ConfigFile) -> "Config":
         try:
-            with place.path.open("rb") as file:
-                content = file.read(_LARGEST + 1)
+            with file.path.open("rb") as stream:
+                content = stream.read(_LARGEST + 1)
         except OSError as error:
-            raise UsageError(f"Cannot read {place.path}: {error.strerror}.") from None
+            raise UsageError(f"Cannot read {file.path}: {error.strerror}.") from None
         if len(content) > _LARGEST:
-            raise UsageError(f"{place.path} is larger than {_LARGEST >> 20} MiB.")
-        return cls(place, content)
+            raise UsageError(f"{file.path} is larger than {_LARGEST >> 20} MiB.")
+        return cls(file, content)
 
     @property
     def is_toml(self) -> bool:
-        return self.place.path.suffix.lower() == ".toml"
+        return self.file.path.suffix.lower() == ".toml"
 
     @cached_property
     def data(self) -> Value:
@@ -44,19 +43,19 @@ class Config:
             data = (toml if self.is_toml else jsonc).load(self.content.decode())
         except UnicodeDecodeError as error:
             line = self.content.count(b"\n", 0, error.start) + 1
-            raise UsageError(f"{self.place.path}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
+            raise UsageError(f"{self.file.path}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
         except (ValueError, RecursionError) as error:
-            raise UsageError(f"{self.place.path}: not valid {'TOML' if self.is_toml else 'JSON'}: {error}") from None
+            raise UsageError(f"{self.file.path}: not valid {'TOML' if self.is_toml else 'JSON'}: {error}") from None
         if not isinstance(data, dict):
-            raise UsageError(f"{self.place.path}: expected an object at the top.")
+            raise UsageError(f"{self.file.path}: expected an object at the top.")
         return data
 
     @property
-    def entries(self) -> list[Entry]:
-        return list(entries_in(self.place, self.data))
+    def entries(self) -> list[ServerEntry]:
+        return list(entries_in(self.file, self.data))
 
-    def changing(self, values: Mapping[Location, Value]) -> "Config":
-        """With these entries changed. The result is read again, and must mean exactly what was intended."""
+    def with_entries(self, values: Mapping[Location, Value]) -> "Config":
+        """A copy with these entries changed. Its text is parsed again, and must give exactly the intended values."""
         if not values:
             return self
         intended = dict(self.data)
@@ -68,27 +67,27 @@ class Config:
             table[name] = value
         try:
             text = (toml if self.is_toml else jsonc).update(self.content.decode(), values)
-            changed = Config(self.place, text.encode())
+            changed = Config(self.file, text.encode())
             if changed.data == intended:
                 return changed
         except (ValueError, UsageError):
             pass
-        raise GuardError(f"{self.place.path} is laid out in a way that mcpguard cannot edit safely. Edit it by hand.")
+        raise GuardError(f"{self.file.path} is laid out in a way that mcpguard cannot edit safely. Edit it by hand.")
 
     def replace_with(self, content: bytes) -> None:
-        """Atomically, behind any symlink, with the mode, owner and extended attributes that the file has."""
-        target = Path(os.path.realpath(self.place.path))
+        """Replaces the file atomically, behind any symlink, keeping its mode, owner and extended attributes."""
+        target = Path(os.path.realpath(self.file.path))
         try:
             if not os.access(target, os.W_OK):
-                raise GuardError(f"{self.place.path} is read-only, so it was left as it is.")
+                raise GuardError(f"{self.file.path} is read-only, so it was left as it is.")
             with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
                 draft = Path(scratch, "draft")
                 _write_like(draft, content, target)
                 if target.read_bytes() != self.content:
-                    raise GuardError(f"{self.place.path} changed meanwhile, so it was left as it is. Run this again.")
+                    raise GuardError(f"{self.file.path} changed meanwhile, so it was left as it is. Run this again.")
                 os.replace(draft, target)
         except OSError as error:
-            raise GuardError(f"Cannot write {self.place.path}: {error.strerror}.") from None
+            raise GuardError(f"Cannot write {self.file.path}: {error.strerror}.") from None
 
 
 def _write_like(draft: Path, content: bytes, model: Path) -> None:

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from mcpguard.hosts.entries import URL_KEYS, Entry, table
+from mcpguard.hosts.entries import URL_KEYS, ServerEntry, table
 
 _MASK = "********"
 _VALUE_TABLES = ("env", "headers", "http_headers")
@@ -16,12 +16,12 @@ _PLACEHOLDER = re.compile(r"(Bearer )?\$(\{(env:|input:)?[\w.-]+\}|[A-Z_]+)")
 ScrubCommand = Callable[[Sequence[str]], list[str]]
 
 
-def lines(before: Entry, after: Entry, scrub_command: ScrubCommand) -> list[str]:
+def lines(before: ServerEntry, after: ServerEntry, scrub_command: ScrubCommand) -> list[str]:
     old, new = list(_shown(before, scrub_command)), list(_shown(after, scrub_command))
     return [f"@@ {'.'.join(before.location)} @@", *list(difflib.unified_diff(old, new, n=len(old), lineterm=""))[3:]]
 
 
-def _shown(entry: Entry, scrub_command: ScrubCommand) -> Iterator[str]:
+def _shown(entry: ServerEntry, scrub_command: ScrubCommand) -> Iterator[str]:
     command = _scrubbed(entry, scrub_command)
     for key, value in entry.launch.items():
         if key == entry.program_key:
@@ -38,7 +38,7 @@ def _shown(entry: Entry, scrub_command: ScrubCommand) -> Iterator[str]:
         yield f"  {key} = {text}" if entry.is_codex else f'  "{key}": {text}'
 
 
-def _scrubbed(entry: Entry, scrub_command: ScrubCommand) -> list[str]:
+def _scrubbed(entry: ServerEntry, scrub_command: ScrubCommand) -> list[str]:
     """The guard's flags are shown as they are, unless they look like secrets: they are what the user agrees to."""
     if entry.guard_line is None:
         return scrub_command(entry.command)

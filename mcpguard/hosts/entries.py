@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from mcpguard.hosts.catalog import Place
-from mcpguard.hosts.changes import Location
+from mcpguard.hosts.catalog import ConfigFile
+from mcpguard.hosts.formats import Location
 
 URL_KEYS = ("httpUrl", "serverUrl", "url")
 _TABLES: tuple[Location, ...] = (
@@ -27,8 +27,8 @@ class Unsupported(Exception):
 
 
 @dataclass(frozen=True)
-class Entry:
-    place: Place
+class ServerEntry:
+    file: ConfigFile
     location: Location
     value: Value
 
@@ -42,8 +42,8 @@ class Entry:
 
     @property
     def project(self) -> Path | None:
-        """Claude Code keeps each project's servers in the user's file, under the project's path."""
-        return Path(self.location[1]) if self.location[0] == "projects" else self.place.project
+        """The entry's project, if any. Claude Code keeps each project's servers in the user's file, by path."""
+        return Path(self.location[1]) if self.location[0] == "projects" else self.file.project
 
     @property
     def is_nested(self) -> bool:
@@ -108,7 +108,7 @@ class Entry:
             return "remote"
         return "unsandboxed" if "--no-sandbox" in self.guard_flags else "guarded"
 
-    def launching(self, command: list[str], *, keep_empty_args: bool = True) -> Value:
+    def with_command(self, command: list[str], *, keep_empty_args: bool = True) -> Value:
         """The entry's value with another command."""
         arguments = {"args": command[1:]} if command[1:] or keep_empty_args else {}
         if "args" in self.launch:
@@ -118,14 +118,14 @@ class Entry:
         return {**self.value, "command": launch} if self.is_nested else launch
 
 
-def entries_in(place: Place, config: Value) -> Iterator[Entry]:
+def entries_in(file: ConfigFile, config: Value) -> Iterator[ServerEntry]:
     projects = [("projects", path, "mcpServers") for path in table(config.get("projects"))]
     for location in (*_TABLES, *projects):
         servers = config
         for key in location:
             servers = table(servers.get(key))
         yield from (
-            Entry(place, (*location, name), value) for name, value in servers.items() if isinstance(value, dict)
+            ServerEntry(file, (*location, name), value) for name, value in servers.items() if isinstance(value, dict)
         )
 
 
@@ -139,5 +139,5 @@ def replacing(value: Value, replacements: dict[str, Value]) -> Value:
 
 
 def _is_installed(program: str) -> bool:
-    """A project could ship a `./mcpguard` of its own."""
+    """A relative path does not count, since a project could ship a `./mcpguard` of its own."""
     return os.path.isabs(program) or "/" not in program or program.startswith(("~/", "${userHome}/", "${HOME}/"))

@@ -2,14 +2,19 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from urllib.parse import urlsplit
 
 from mcpguard.errors import UsageError
 from mcpguard.grants import HostGrant
-from mcpguard.hosts.entries import Entry, table
+from mcpguard.hosts.entries import ServerEntry, Unsupported, table
+from mcpguard.launch.command_line import CommandLine, entry_point, shell_commands, shell_script, unwrap
+from mcpguard.launch.packages import launchers
+from mcpguard.launch.parsing import container_image, refuse_unsupported
+from mcpguard.sandbox.protect import CREDENTIALS
 
 # The guard uses these itself, and they may hold a password.
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
@@ -43,8 +48,8 @@ _SHARED_IN_HOME = (".config", ".local", ".local/share", ".local/state", ".cache"
 
 
 @dataclass(frozen=True)
-class Recognised:
-    """What the sandbox makes of a command line."""
+class _Server:
+    """The server that an entry's command starts."""
 
     program: str
     """The package, image, module or program."""
@@ -67,8 +72,9 @@ class Proposal:
         return any(flag[0] == name for flag in self.flags)
 
 
-def propose(entry: Entry, server: Recognised, credentials: Collection[str]) -> Proposal:
-    """`credentials` are the names that the sandbox hides, and that a grant would uncover."""
+def propose(entry: ServerEntry) -> Proposal:
+    """Raises Unsupported for a command that the guard would not start."""
+    server = _recognise(entry.command)
     proposal = Proposal()
     policy = _POLICIES.get(server.program) or _POLICIES.get(PurePath(server.program).name.replace("_", "-"))
     if policy:
@@ -86,12 +92,30 @@ def propose(entry: Entry, server: Recognised, credentials: Collection[str]) -> P
         if "://" in value:
             _propose_host(value, proposal)
         elif _is_path(value) or (value in values and policy in _WRITE_FOLDERS and "$" in value):
-            _propose_path(value, entry, policy, credentials, proposal)
+            _propose_path(value, entry, policy, proposal)
     proposal.notes += _still_needed(policy, proposal)
     return proposal
 
 
-def _variables(entry: Entry, proposal: Proposal) -> Iterator[str]:
+def _recognise(command: Sequence[str]) -> _Server:
+    """Reads the line as `run` will, but looks nothing up: the host's PATH and placeholders are not ours."""
+    line = unwrap(CommandLine(tuple(command)))
+    if image := container_image(line):
+        return _Server(image, (), f"{line.name} starts the server, so only its container can confine it")
+    try:
+        refuse_unsupported(line)
+        launch = launchers.parse(line)
+        if any(map(launchers.parse, shell_commands(line, shell_script(line) or ""))):
+            raise UsageError("its package launcher is inside a shell script: make the launcher the entry's command")
+    except UsageError as error:
+        raise Unsupported(str(error).rstrip(".")) from None
+    runs = entry_point(line)
+    program = launch.request.without_credentials().package if launch else runs.module or line.words[runs.index or 0]
+    arguments = launch.arguments if launch else line.words[(runs.index or 0) + 1 :]
+    return _Server(program, arguments, None if sys.platform == "linux" else "the sandbox needs Linux")
+
+
+def _variables(entry: ServerEntry, proposal: Proposal) -> Iterator[str]:
     listed = entry.value.get("env_vars")
     names = [name for name, value in entry.env.items() if value is not None]
     names += [str(table(item).get("name", item)) for item in (listed if isinstance(listed, list) else [])]
@@ -124,7 +148,7 @@ def _is_path(text: str) -> bool:
     return bool(text) and text.partition("/")[0] in ("", ".", "..", *_HOME, *_WORKSPACE) and "\0" not in text
 
 
-def _expand(text: str, entry: Entry) -> str | None:
+def _expand(text: str, entry: ServerEntry) -> str | None:
     """The absolute path, if it can be known before the host starts the server."""
     first, _, rest = text.partition("/")
     base: Path | str | None = None
@@ -135,20 +159,18 @@ def _expand(text: str, entry: Entry) -> str | None:
     elif first in (".", ".."):
         base, rest = _working_directory(entry), text
     elif first in _WORKSPACE:  # for Cursor's global file, that is the folder that holds .cursor
-        base = entry.project or (Path.home() if entry.place.host.id == "cursor" else None)
+        base = entry.project or (Path.home() if entry.file.host.id == "cursor" else None)
     return os.path.normpath(os.path.join(base, rest.lstrip("/"))) if base and "$" not in rest else None
 
 
-def _working_directory(entry: Entry) -> Path | str | None:
+def _working_directory(entry: ServerEntry) -> Path | str | None:
     cwd = str(entry.value.get("cwd") or ".")
     if cwd.startswith(("/", "~", "$")):
         return _expand(cwd, entry)
     return entry.project and entry.project / cwd
 
 
-def _propose_path(
-    text: str, entry: Entry, policy: str | None, credentials: Collection[str], proposal: Proposal
-) -> None:
+def _propose_path(text: str, entry: ServerEntry, policy: str | None, proposal: Proposal) -> None:
     if policy in _WRITE_BESIDE_A_FILE:  # a journal or a draft is made beside it
         text = os.path.dirname(text) or text
     path = _expand(text, entry)
@@ -158,7 +180,7 @@ def _propose_path(
         return
     if path and _is_under(path, _SYSTEM_PROGRAMS) and not policy:
         return
-    if path and (danger := _danger(path, credentials) or _danger(os.path.realpath(path), credentials)):
+    if path and (danger := _danger(path) or _danger(os.path.realpath(path))):
         proposal.notes.append(
             f"Did not grant {text}, which {danger}. Name what the server needs, with --read or --write."
         )
@@ -178,11 +200,11 @@ def _is_under(path: str, folders: tuple[str, ...]) -> bool:
     return any(PurePath(path).is_relative_to(folder) for folder in folders)
 
 
-def _danger(path: str, credentials: Collection[str]) -> str | None:
+def _danger(path: str) -> str | None:
     homes = (str(Path.home()), os.path.realpath(Path.home()))
     if any(PurePath(home).is_relative_to(path) for home in homes):
         return "holds your whole home folder"
-    if any(f"/{name}/" in f"{path}/" for name in credentials):
+    if any(f"/{name}/" in f"{path}/" for name in CREDENTIALS):
         return "holds credentials"
     shared = (*_SHARED, *(os.path.join(home, folder) for home in homes for folder in _SHARED_IN_HOME))
     if path in shared or _is_under(path, _SYSTEM_STATE + _SYSTEM_PROGRAMS):

@@ -1,24 +1,27 @@
 """Turns a remote entry into `mcpguard run --url URL` and back. Header values move to `env`, never to the command."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from mcpguard.hosts.entries import URL_KEYS, Entry, Unsupported, Value, replacing, table
+from mcpguard.errors import UsageError
+from mcpguard.hosts.entries import URL_KEYS, ServerEntry, Unsupported, Value, replacing, table
+from mcpguard.notices import redactor
+from mcpguard.transport.http_client.connect import checked_url
 
 _HTTP_TYPES = (None, "http", "sse", "streamable-http", "streamableHttp", "streamable_http")
 _SIGN_IN_KEYS = ("oauth", "auth", "oauth_resource", "scopes", "headersHelper", "authProviderType", "bearer_token")
 _BEARER = "bearer_token_env_var"
 _VARIABLE_HEADERS = "env_http_headers"
-# The guard sets these itself. They wait in `env` without a flag, for `unwrap`.
+# The guard sets these itself. They are kept in `env`, without a flag, so that `unwrap` can restore them.
 _TRANSPORT_HEADERS = ("Accept", "Accept-Encoding", "Connection", "Content-Type", "MCP-Protocol-Version")
 _PLACEHOLDER = re.compile(r"\$\{[^${}]*\}|\$\w+")
 
 
-def wrapped(entry: Entry, guard: Sequence[str], check_url: Callable[[str], None]) -> Value:
-    """`guard` is the command up to where `--url` goes. `check_url` raises Unsupported for one that cannot go there."""
+def wrapped(entry: ServerEntry, guard: Sequence[str]) -> Value:
+    """`guard` is the command up to where `--url` goes. Raises Unsupported for an entry that must stay as it is."""
     assert entry.url_key
     url = entry.value[entry.url_key]
-    _check(entry, url, check_url)
+    _check(entry, url)
     headers = table(entry.value.get(_headers_key(entry)))
     variables = _variables(list(headers))
     passed = table(entry.value.get(_VARIABLE_HEADERS))
@@ -39,7 +42,7 @@ def wrapped(entry: Entry, guard: Sequence[str], check_url: Callable[[str], None]
     return replacing(entry.value, changes)
 
 
-def unwrapped(entry: Entry, earlier: Entry | None) -> Value:
+def unwrapped(entry: ServerEntry, earlier: ServerEntry | None) -> Value:
     """`earlier` is the entry before it was wrapped, if a backup has it: it tells which spelling the user had."""
     if entry.flag_values("--header-file"):
         raise Unsupported("its headers are in a file, which the host cannot read: move them to `env` and --header-env")
@@ -56,7 +59,7 @@ def unwrapped(entry: Entry, earlier: Entry | None) -> Value:
     usual_type = "sse" if url.endswith("/sse") else "http"
     keeps_env = not entry.is_codex and (others or (before and "env" in before.value))
     changes: dict[str, Value] = {
-        "command": {(before and before.url_key) or entry.place.host.url_key: url},
+        "command": {(before and before.url_key) or entry.file.host.url_key: url},
         "args": {},
         "type": {"type": (before.value if before else {}).get("type", usual_type)},
         "env": ({_headers_key(entry): headers} if headers else {}) | ({"env": others} if keeps_env else {}),
@@ -65,7 +68,7 @@ def unwrapped(entry: Entry, earlier: Entry | None) -> Value:
     return replacing(entry.value, changes)
 
 
-def _check(entry: Entry, url: str, check_url: Callable[[str], None]) -> None:
+def _check(entry: ServerEntry, url: str) -> None:
     if len(keys := [f"`{key}`" for key in URL_KEYS if key in entry.value]) > 1:
         raise Unsupported(f"it has {' and '.join(keys)}: keep only the one that is used")
     if entry.value.get("type") not in _HTTP_TYPES or url.lower().startswith(("ws:", "wss:", "unix:", "pipe:")):
@@ -82,10 +85,19 @@ def _check(entry: Entry, url: str, check_url: Callable[[str], None]) -> None:
     if "$" in rest or origin + slash == "$":
         raise Unsupported("a placeholder in its URL may be a secret, and command lines are public")
     filled = _PLACEHOLDER.sub("1", url)
-    check_url(f"https://{filled}" if url.startswith("$") else filled)
+    _check_url(f"https://{filled}" if url.startswith("$") else filled)
 
 
-def _headers_key(entry: Entry) -> str:
+def _check_url(url: str) -> None:
+    if redactor().scrub(url) != url:
+        raise Unsupported("its URL seems to hold a secret, and command lines are public: move it to a header")
+    try:
+        checked_url(url, plain_hosts="")
+    except UsageError as error:
+        raise Unsupported(f"`run --url` would refuse it: {str(error).splitlines()[0].rstrip('.')}") from None
+
+
+def _headers_key(entry: ServerEntry) -> str:
     return "http_headers" if entry.is_codex else "headers"
 
 

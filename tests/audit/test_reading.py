@@ -78,7 +78,7 @@ def test_ids_of_another_type_direction_or_call_are_kept_apart():
 
 
 def test_a_long_call_does_not_hold_back_the_timeline(monkeypatch):
-    monkeypatch.setattr(timeline, "_PATIENCE", 2)
+    monkeypatch.setattr(timeline, "_MAX_HELD_BACK", 2)
     session = Recorder()
     slow = session.request("slow")
     for _ in range(3):
@@ -321,3 +321,14 @@ def test_report_says_what_it_wrote_in_json(tmp_path):
     Recorder().close()
     path = tmp_path / "report.html"
     assert log("report", "-o", path, "--json").json == {"sessions": 1, "files": [str(path)]}
+
+
+def test_a_runtimes_routine_probe_is_shown_but_not_counted_as_a_refusal():
+    session = Recorder()
+    refusal = {"kind": "refused_path", "access": "read", "count": 1, "calls": []}
+    session.event("sandbox", **refusal, path="/etc/gai.conf", grant="--read /etc/gai.conf", routine=True)
+    session.event("sandbox", **refusal, path="/srv/notes", grant="--read /srv/notes")
+    session.close()
+    shown = log("show").out
+    assert "/etc/gai.conf" in shown and "needs --read /etc" not in shown and "needs --read /srv/notes" in shown
+    assert [row["refused"] for row in log("list", "--json").json] == [1]

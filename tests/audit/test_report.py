@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from mcpguard import folders
-from mcpguard.audit.report import digest
+from mcpguard.audit.report import summary
 from tests.audit.support import CONTROLS, Recorder, eventful, hostile, log
 from tests.support import program
 
@@ -152,7 +152,7 @@ def test_fifty_thousand_records_are_all_there_but_only_a_screenful_is_drawn(repo
 
 
 def test_a_timeline_past_the_limit_loses_routine_first_and_says_so(report, monkeypatch):
-    monkeypatch.setattr(digest, "TIMELINE_ROWS", 5)
+    monkeypatch.setattr(summary, "TIMELINE_ROWS", 5)
     session = Recorder()
     session.denied("early")
     for _ in range(20):

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpguard.audit.spreadsheet import write_csv
+from mcpguard.audit.export.spreadsheet import write_csv
 from mcpguard.audit.tables import TABLES
 from tests.audit.support import Recorder, eventful, hostile, log, records
 from tests.support import ROOT

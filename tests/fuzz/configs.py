@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from mcpguard.cli.wrap import _check_url, _recognise
 from mcpguard.errors import GuardError
-from mcpguard.hosts import catalog, jsonc
+from mcpguard.hosts import catalog
 from mcpguard.hosts.config import Config
-from mcpguard.hosts.plans import Wrapper, unwrap_plan
-from mcpguard.sandbox.protect import CREDENTIALS
+from mcpguard.hosts.formats import jsonc
+from mcpguard.hosts.wrapping import Wrapper, unwrap_plan
 from tests.fuzz.mutation import dump
 from tests.hosts.samples import FILES
 
@@ -21,7 +20,7 @@ def seeds():
 
 def check(data):
     for name, _ in FILES.values():
-        config = Config(catalog.place(Path.home() / name), data)
+        config = Config(catalog.describe_file(Path.home() / name), data)
         try:
             plan = _wrap(config)
         except GuardError:
@@ -40,4 +39,4 @@ def check(data):
 
 
 def _wrap(config):
-    return Wrapper("/nowhere/mcpguard", _recognise, _check_url, CREDENTIALS).plan(config)
+    return Wrapper("/nowhere/mcpguard").plan(config)

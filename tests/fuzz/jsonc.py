@@ -2,7 +2,7 @@
 
 import json
 
-from mcpguard.hosts import jsonc
+from mcpguard.hosts.formats import jsonc
 from tests.hosts.samples import FILES
 
 

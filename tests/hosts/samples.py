@@ -150,7 +150,7 @@ def run(name, *arguments, status=0, **options):
 
 
 def read(path):
-    return Config.read(catalog.place(path))
+    return Config.read(catalog.describe_file(path))
 
 
 def entries(path):

@@ -80,10 +80,10 @@ def test_the_owner_survives(project):
 
 def test_a_change_made_meanwhile_is_not_overwritten(project):
     seen = read(write_servers(project / ".mcp.json", server=SERVER))
-    write(seen.place.path, "{}")
+    write(seen.file.path, "{}")
     with pytest.raises(GuardError, match="changed meanwhile"):
         seen.replace_with(b"[]")
-    assert seen.place.path.read_text() == "{}"
+    assert seen.file.path.read_text() == "{}"
 
 
 @pytest.mark.parametrize(

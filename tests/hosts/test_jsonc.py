@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpguard.hosts import jsonc
+from mcpguard.hosts.formats import jsonc
 
 names = st.sampled_from(["a", "b", "c", "d", "//", '"'])
 values = st.recursive(

@@ -1,4 +1,4 @@
-"""Renders a digest. Jinja escapes every value, page.js sets only `textContent`, and the CSP allows nothing else."""
+"""Renders a summary. Jinja escapes every value, page.js sets only `textContent`, and the CSP allows nothing else."""
 
 import base64
 from collections import Counter
@@ -11,11 +11,11 @@ from markupsafe import Markup
 
 from mcpguard import __version__
 from mcpguard.audit import describe
-from mcpguard.audit.report.digest import TABLE_ROWS, Digest
+from mcpguard.audit.report.summary import TABLE_ROWS, Summary
 from mcpguard.terminal import printable
 
 
-def render(digest: Digest) -> Iterator[str]:
+def render(summary: Summary) -> Iterator[str]:
     style, script = _asset("page.css"), _asset("page.js")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True
@@ -24,14 +24,14 @@ def render(digest: Digest) -> Iterator[str]:
         "number": "{:,}".format,
         "time": lambda time: describe.timestamp(time)[:19],
         "precise_time": describe.timestamp,
-        "place": describe.place,
+        "finding_path": describe.finding_path,
     }
-    timeline = digest.timeline.oldest_first()
-    rows = [row for row, _ in digest.sessions]
+    timeline = summary.timeline.oldest_first()
+    rows = [row for row, _ in summary.sessions]
     return environment.from_string(_asset("page.html")).generate(
-        digest=digest,
+        summary=summary,
         rows=rows,
-        statuses=Counter(verdict.status.value for _, verdict in digest.sessions),
+        statuses=Counter(verdict.status.value for _, verdict in summary.sessions),
         sessions=[[printable(row["session"]), printable(row["server"] or "unknown")] for row in rows],
         timeline=map(_in_script, timeline),
         timeline_rows=len(timeline),

@@ -25,7 +25,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from mcpguard import __version__
 from mcpguard.audit import describe
 from mcpguard.audit.records import Record, as_text, dig, text_of
-from mcpguard.audit.timeline import Entry, Pairing
+from mcpguard.audit.timeline import Pairing, TimelineItem
 
 Attributes = dict[str, str | int | list[str]]
 
@@ -46,7 +46,7 @@ class Collector:
         self.logs = OTLPLogExporter(f"{base}/v1/logs")
         self.spans = OTLPSpanExporter(f"{base}/v1/traces")
         self.refused_spans = False
-        """It may have no pipeline for traces. The log records hold everything, so they go on."""
+        """A collector may have no pipeline for traces. That stops nothing, since the log records hold everything."""
 
 
 class Shipment:
@@ -67,10 +67,10 @@ class Shipment:
         return len(self._batches) > 1
 
     def add(self, line: bytes, record: Record) -> None:
-        entry = self._pairing.add(record)
-        span, parent = self._span_contexts(entry)
+        item = self._pairing.add(record)
+        span, parent = self._span_contexts(item)
         severity = _SEVERITY[describe.level(record)]
-        context = trace.set_span_in_context(trace.NonRecordingSpan(span), Context()) if entry.is_call else None
+        context = trace.set_span_in_context(trace.NonRecordingSpan(span), Context()) if item.is_call else None
         attributes = self._attributes(record) | {"mcpguard.seq": record.seq}
         text = line.removesuffix(b"\n").decode(errors="replace")
         # A request that the collector will never take would hold up every later record.
@@ -90,12 +90,12 @@ class Shipment:
                 self._size = 0
             self._batches[-1].append(ReadableLogRecord(log, self._resource, _SCOPE))
             self._size += size
-        if entry.is_call and not entry.is_open:
-            self._spans.append(self._span(entry, span, parent))
+        if item.is_call and not item.is_open:
+            self._spans.append(self._span(item, span, parent))
 
     def finish(self) -> None:
         """The log has ended: add the requests that were never answered."""
-        self._spans += [self._span(entry, *self._span_contexts(entry)) for entry in self._pairing.unanswered()]
+        self._spans += [self._span(item, *self._span_contexts(item)) for item in self._pairing.unanswered()]
 
     def send(self) -> bool:
         """False if the collector did not take the records; they then stay for the next try."""
@@ -124,9 +124,9 @@ class Shipment:
             attributes[target] = record.tool
         return _present(attributes)
 
-    def _span_contexts(self, entry: Entry) -> tuple[trace.SpanContext, trace.SpanContext | None]:
+    def _span_contexts(self, item: TimelineItem) -> tuple[trace.SpanContext, trace.SpanContext | None]:
         """A request joins the trace that its `_meta` names, or else its session's."""
-        request = entry.first
+        request = item.first
         header = (
             dig(request.body(), "params", "_meta", "traceparent") if b"traceparent" in bytes(request.message) else None
         )
@@ -137,11 +137,11 @@ class Shipment:
         sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
         return trace.SpanContext(trace_id, span_id, False, sampled), parent if parent.is_valid else None
 
-    def _span(self, entry: Entry, span: trace.SpanContext, parent: trace.SpanContext | None) -> ReadableSpan:
-        request = entry.first
-        attributes = self._attributes(request) | _failure(entry)
+    def _span(self, item: TimelineItem, span: trace.SpanContext, parent: trace.SpanContext | None) -> ReadableSpan:
+        request = item.first
+        attributes = self._attributes(request) | _failure(item)
         attributes |= _present({"network.transport": "tcp" if self._start.url else "pipe"})
-        attributes |= _present({"mcpguard.decision": entry.verdict.decision})
+        attributes |= _present({"mcpguard.decision": item.verdict.decision})
         target = None if "mcp.resource.uri" in attributes else request.tool  # a URI is too varied for a name
         return ReadableSpan(
             name=" ".join(filter(None, [request.method, target])),
@@ -152,17 +152,17 @@ class Shipment:
             kind=trace.SpanKind.CLIENT if request.direction == "to_server" else trace.SpanKind.SERVER,
             status=trace.Status(trace.StatusCode.ERROR if "error.type" in attributes else trace.StatusCode.UNSET),
             start_time=_nanoseconds(request),
-            end_time=_nanoseconds(entry.records[-1]),
+            end_time=_nanoseconds(item.records[-1]),
             instrumentation_scope=_SCOPE,
         )
 
 
-def _failure(entry: Entry) -> Attributes:
-    if entry.outcome == "result":
+def _failure(item: TimelineItem) -> Attributes:
+    if item.outcome == "result":
         return {}
-    if not entry.answer or entry.outcome == "tool_error":
-        return {"error.type": entry.outcome}
-    answer = entry.answer.body()
+    if not item.answer or item.outcome == "tool_error":
+        return {"error.type": item.outcome}
+    answer = item.answer.body()
     if (code := dig(answer, "error", "code")) is not None:
         return {"error.type": as_text(code), "rpc.response.status_code": as_text(code)}
     return {"error.type": "tool_error" if dig(answer, "result", "isError") is True else "_OTHER"}

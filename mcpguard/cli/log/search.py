@@ -1,113 +1,27 @@
-"""`log show` and `log search`: the commands that print records."""
+"""`log search`: records across sessions, by text, by filter or by a leaked secret."""
 
 import getpass
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from mcpguard.audit import describe
-from mcpguard.audit.describe import Level
-from mcpguard.audit.reader import Archive, Session, is_log
+from mcpguard.audit.reader import LoggedSession, is_log
 from mcpguard.audit.records import Record, decode
 from mcpguard.audit.search import Query, as_logged
 from mcpguard.audit.search import search as find
-from mcpguard.audit.timeline import Pairing, entries
-from mcpguard.cli.log_options import (
-    Moment,
-    counted,
-    json_option,
-    open_archive,
-    print_json_text,
-    progress,
-    session_options,
-)
+from mcpguard.cli.log.options import TimeOrAge, open_archive, progress, session_options
+from mcpguard.cli.log.show import COLOURS, print_record
+from mcpguard.cli.options import json_option
+from mcpguard.cli.output import counted
 from mcpguard.errors import UsageError
 from mcpguard.notices import tell_user
 from mcpguard.terminal import printable
 
-_COLOURS = {Level.NOTICE: "blue", Level.WARNING: "yellow", Level.ALERT: "red"}
 _DECISIONS = ["allow", "warn", "redact", "ask", "deny", "drop"]
 _EVENTS = ["start", "message", "sandbox", "stderr", "stdout", "consent", "pins", "policy", "checkpoint", "end"]
-_INDENT = " " * 31
-
-
-@click.command()
-@session_options
-@click.option("-f", "--follow", is_flag=True, help="Keep printing until the session ends.")
-@click.option("--full", is_flag=True, help="Print each message as it was logged.")
-@json_option
-def show(log_dirs: list[str], names: list[str], follow: bool, full: bool, as_json: bool) -> None:
-    """Show a session as a timeline. Default: the last."""
-    archive, sessions = open_archive(log_dirs, names or ["last"])
-    if follow and len(sessions) > 1:
-        raise UsageError("--follow takes one session.")
-    for session in sessions:
-        if as_json:
-            for line, _ in archive.read(session, live=follow):
-                _print_line(line)
-                if follow:
-                    sys.stdout.flush()
-        else:
-            _show_timeline(archive, session, follow=follow, full=full)
-
-
-def _show_timeline(archive: Archive, session: Session, *, follow: bool, full: bool) -> None:
-    start = session.start
-    about = {
-        "session": session.id,
-        "started": f"{describe.timestamp(start.time)} UTC",
-        "server": describe.words(start.server, start.source, start.server_version),
-        "user": describe.words(start.user, start.machine and f"on {start.machine}"),
-        "host": start.host_program,
-        "policy": start.policy_digest,
-        "file": str(session.path),
-    }
-    for name, value in about.items():
-        if value:
-            click.echo(f"{click.style(f'{name:<8}', bold=True)}{printable(value)}")
-    click.echo(f"\n{'LINE':>6}  TIME")
-    records = (record for _, record in archive.read(session, live=follow) if record.event != "checkpoint")
-    ended = False
-    for record, is_first, note in (_as_they_come if follow else _paired)(records):
-        ended = record.event == "end"
-        _print_step(record, is_first, note, full=full)
-    if not ended:
-        click.secho(
-            "The session is still running." if session.is_live() else "The log stops without an end.", bold=True
-        )
-
-
-def _paired(records: Iterable[Record]) -> Iterable[tuple[Record, bool, str]]:
-    """Each record, whether it begins an entry, and a note."""
-    for entry in entries(records):
-        yield entry.first, True, " (no answer)" if entry.is_open else ""
-        yield from ((record, False, "") for record in entry.records[1:])
-
-
-def _as_they_come(records: Iterable[Record]) -> Iterable[tuple[Record, bool, str]]:
-    pairing = Pairing()
-    previous = None
-    for record in records:
-        entry = pairing.add(record)
-        is_first = entry.first is record
-        yield record, is_first, "" if is_first or entry is previous else f" (for line {entry.first.seq})"
-        previous = entry
-
-
-def _print_step(record: Record, is_first: bool, note: str, *, full: bool) -> None:
-    colour = _COLOURS.get(describe.level(record))
-    place = click.style(f"{record.seq:>6}  {describe.timestamp(record.time)[11:]}", dim=True)
-    tag = printable(describe.tag(record)) if is_first else ""
-    text = describe.headline(record) if is_first else f"  {describe.step(record)}"
-    click.echo(
-        f"{place}  {click.style(f'{tag:<8}', fg=colour, bold=True)} {click.style(printable(text), fg=colour)}{note}"
-    )
-    for extra in (describe.grounds(record), (record.body_text() or record.text) if full else None):
-        if extra:
-            click.echo(f"{_INDENT}  {click.style(printable(extra), dim=True)}")
 
 
 @click.command()
@@ -124,8 +38,8 @@ def _print_step(record: Record, is_first: bool, note: str, *, full: bool) -> Non
 @click.option("--user", multiple=True, metavar="GLOB")
 @click.option("--machine", multiple=True, metavar="GLOB", help="Where the guard ran.")
 @click.option("--event", multiple=True, type=click.Choice(_EVENTS, case_sensitive=False))
-@click.option("--since", type=Moment(), help="An age, such as 2h, or a UTC time.")
-@click.option("--until", type=Moment())
+@click.option("--since", type=TimeOrAge(), help="An age, such as 2h, or a UTC time.")
+@click.option("--until", type=TimeOrAge())
 @json_option
 def search(
     log_dirs: list[str], names: list[str], more_names: list[str], secret: bool, as_json: bool, **filters: Any
@@ -138,7 +52,7 @@ def search(
     if not (names or more_names) and _names_a_session(filters["text"] or ""):
         names, filters["text"] = [filters["text"]], None
     archive, sessions = open_archive(log_dirs, [*names, *more_names])
-    leak = _Leak(sessions) if secret else None
+    leak = _LeakedSecret(sessions) if secret else None
     query = Query(**filters, traces=leak.traces if leak else ())
     sessions = list(filter(query.admits, sessions))
     found = sessions_with_hits = 0
@@ -151,7 +65,7 @@ def search(
                     line = leak.hide(line)
                     record = decode(line) or Record(record.seq, record.time, record.session, record.event)
                 if as_json:
-                    _print_line(line)
+                    print_record(line)
                 else:
                     _print_hit(session, record, query.text)
             sessions_with_hits += found > before
@@ -166,10 +80,10 @@ def _names_a_session(text: str) -> bool:
     return text == "last" or (text.endswith(".jsonl") and is_log(Path(text)))
 
 
-class _Leak:
+class _LeakedSecret:
     """A secret, and what it leaves in a log: its fingerprint or, if no detector knew it, itself."""
 
-    def __init__(self, sessions: list[Session]) -> None:
+    def __init__(self, sessions: list[LoggedSession]) -> None:
         from mcpguard.audit.verify import trusted_keys
         from mcpguard.detect.keys import installation_key
         from mcpguard.detect.scanner import Scanner
@@ -199,14 +113,10 @@ class _Leak:
         return line.replace(as_logged(self._value), b"[THE SECRET, NOT REDACTED IN THE LOG]")
 
 
-def _print_hit(session: Session, record: Record, text: str | None) -> None:
-    grounds = describe.grounds(record)
+def _print_hit(session: LoggedSession, record: Record, text: str | None) -> None:
+    grounds = describe.reasons(record)
     place = f"{describe.timestamp(record.time)[:19]}  {session.id[:8]}:{record.seq:<5} {session.start.server or '':<12}"
     line = printable(f"{place} {describe.tag(record):<8} {describe.headline(record)}{grounds and f'  [{grounds}]'}")
-    print(click.style(line, fg=_COLOURS.get(describe.level(record))) if sys.stdout.isatty() else line)
+    print(click.style(line, fg=COLOURS.get(describe.level(record))) if sys.stdout.isatty() else line)
     if text and text.lower() not in line.lower() and (body := record.body_text() or record.text):
         print(f"    {printable(describe.around(body, as_logged(text).decode(), 140))}")
-
-
-def _print_line(line: bytes) -> None:
-    print_json_text(line.strip().decode(errors="replace"))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mcpguard.hosts.changes import Location, renames
+from mcpguard.hosts.formats import Location, renames
 
 _DEEPEST = 200
 _GAP = re.compile(r"(?:[ \t\r\n\ufeff]+|//[^\r\n]*|/\*.*?\*/)*", re.DOTALL)
@@ -31,7 +31,7 @@ class _Node:
         return (self.key or self).start
 
     def member(self, name: str) -> "_Node":
-        """Of two with one name the last counts, as it does for the hosts."""
+        """The member of that name. If there are two, the last counts, as it does for the hosts."""
         return next(child for child in reversed(self.children) if child.key and child.key.value == name)
 
 
@@ -161,7 +161,7 @@ def _comments(text: str, start: int, end: int) -> str:
 
 
 def _spacing(text: str, child: _Node) -> str:
-    """What separates it from the one before: a new line with its indent if it starts a line, or else a space."""
+    """The gap before `child`: a new line with its indent if it starts a line, or else a space."""
     at = child.first
     while text[at - 1] in " \t":
         at -= 1

@@ -1,4 +1,4 @@
-"""Boils sessions down to what the page shows."""
+"""Reduces sessions to the totals, tables and timeline that the page shows."""
 
 import heapq
 import itertools
@@ -11,12 +11,12 @@ from typing import Generic, TypeVar
 
 from mcpguard.audit import describe
 from mcpguard.audit.describe import Concern, Level
-from mcpguard.audit.reader import Archive, Session
+from mcpguard.audit.reader import Archive, LoggedSession
 from mcpguard.audit.records import Record
 from mcpguard.audit.report.activity import Activity
 from mcpguard.audit.tables import Row, Tally, is_connection
-from mcpguard.audit.timeline import Entry, entries
-from mcpguard.audit.verify import Status, Verdict, verify
+from mcpguard.audit.timeline import TimelineItem, timeline
+from mcpguard.audit.verify import Status, Verification, verify
 from mcpguard.protocol.wire import encode
 from mcpguard.terminal import printable
 
@@ -35,7 +35,7 @@ _UNSEALED = {
 T = TypeVar("T")
 
 
-class Best(Generic[T]):
+class TopItems(Generic[T]):
     """Keeps a bounded number of items: the gravest, and among those the newest."""
 
     def __init__(self, limit: int) -> None:
@@ -58,7 +58,7 @@ class Best(Generic[T]):
 
 
 @dataclass
-class Attention:
+class ConcernCount:
     concern: Concern
     example: str
     in_timeline: bool
@@ -67,7 +67,7 @@ class Attention:
 
 
 @dataclass
-class Host:
+class Destination:
     name: str
     allowed: bool
     first: datetime
@@ -75,52 +75,52 @@ class Host:
     servers: set[str] = field(default_factory=set)
 
 
-class Digest:
+class Summary:
     def __init__(self, archive: Archive, keys: Collection[str]) -> None:
         self.archive = archive
-        self.sessions: list[tuple[Row, Verdict]] = []
+        self.sessions: list[tuple[Row, Verification]] = []
         self.totals: Counter[str] = Counter()
         self.activity = Activity()
-        self.timeline: Best[bytes] = Best(TIMELINE_ROWS)
-        self.findings: Best[Row] = Best(TABLE_ROWS)
-        self.pins: Best[Row] = Best(TABLE_ROWS)
+        self.timeline: TopItems[bytes] = TopItems(TIMELINE_ROWS)
+        self.findings: TopItems[Row] = TopItems(TABLE_ROWS)
+        self.pins: TopItems[Row] = TopItems(TABLE_ROWS)
         self._keys = keys
-        self._attention: dict[Concern, Attention] = {}
-        self._hosts: dict[tuple[str, bool], Host] = {}
+        self._attention: dict[Concern, ConcernCount] = {}
+        self._hosts: dict[tuple[str, bool], Destination] = {}
 
-    def add(self, session: Session) -> None:
-        """Quickest with the newest session first: rows that would be pushed out again are never made."""
+    def add(self, session: LoggedSession) -> None:
+        """Add the newest session first: rows that a full table would drop are then never built."""
         verdict = verify(self.archive, session, self._keys)
         server = session.start.server or "unknown"
         if concern := _UNSEALED.get(verdict.status):
-            self._attend(concern, server, f"{session.id[:8]}: {verdict.detail}", in_timeline=False)
+            self._count_concern(concern, server, f"{session.id[:8]}: {verdict.detail}", in_timeline=False)
         tally = Tally(session)
-        for entry in entries(tally.counting(self.archive.records(session))):
-            if entry.first.event != "checkpoint":
-                self._add_entry(entry, server)
+        for item in timeline(tally.counting(self.archive.records(session))):
+            if item.first.event != "checkpoint":
+                self._add_item(item, server)
         row = tally.row()
         self.totals.update({name: row[name] for name in ("records", "calls", "denied", "findings", "refused")})
         self.sessions.append((row, verdict))
 
-    def attention(self) -> list[Attention]:
+    def attention(self) -> list[ConcernCount]:
         return sorted(self._attention.values(), key=lambda item: (-item.concern.level, item.in_timeline, -item.count))
 
-    def hosts(self) -> list[Host]:
+    def hosts(self) -> list[Destination]:
         return sorted(self._hosts.values(), key=lambda host: (host.allowed, -host.count, host.name))
 
-    def _add_entry(self, entry: Entry, server: str) -> None:
+    def _add_item(self, item: TimelineItem, server: str) -> None:
         concerns: dict[Concern, Record] = {}
-        for record in entry.records:
+        for record in item.records:
             concerns |= dict.fromkeys(describe.concerns(record), record)
             self._tabulate(record, server)
         for concern, record in concerns.items():
-            self._attend(concern, server, describe.headline(entry.first if record.kind == "request" else record))
+            self._count_concern(concern, server, describe.headline(item.first if record.kind == "request" else record))
         level = max((concern.level for concern in concerns), default=Level.ROUTINE)
-        self.activity.add(entry.first.time, level)
-        self.timeline.add(level, entry.first.time, lambda: _timeline_row(entry, len(self.sessions), level, concerns))
+        self.activity.add(item.first.time, level)
+        self.timeline.add(level, item.first.time, lambda: _timeline_row(item, len(self.sessions), level, concerns))
 
-    def _attend(self, concern: Concern, server: str, example: str, *, in_timeline: bool = True) -> None:
-        item = self._attention.setdefault(concern, Attention(concern, example, in_timeline))
+    def _count_concern(self, concern: Concern, server: str, example: str, *, in_timeline: bool = True) -> None:
+        item = self._attention.setdefault(concern, ConcernCount(concern, example, in_timeline))
         item.count += 1
         item.servers.add(server)
 
@@ -134,27 +134,27 @@ class Digest:
             self.pins.add(describe.level(record), record.time, partial(dict, where, level=describe.level(record)))
         elif is_connection(record):
             key = describe.destination(record) or "unknown", record.kind == "connection"
-            host = self._hosts.setdefault(key, Host(*key, record.time))
+            host = self._hosts.setdefault(key, Destination(*key, record.time))
             host.count += record.count
             host.first = min(host.first, record.time)
             host.servers.add(server)
 
 
-def _timeline_row(entry: Entry, session: int, level: Level, concerns: Collection[Concern]) -> bytes:
+def _timeline_row(item: TimelineItem, session: int, level: Level, concerns: Collection[Concern]) -> bytes:
     """JSON, in the order in which page.js unpacks it."""
-    first = entry.first
+    first = item.first
     limit = _NOTABLE_BODY if level else _ROUTINE_BODY
-    texts = itertools.chain([describe.headline(first)], map(describe.step, entry.records[1:]))
+    texts = itertools.chain([describe.headline(first)], map(describe.step, item.records[1:]))
     steps = [
-        [record.seq, printable(text), printable(describe.grounds(record)), printable(_body(record, limit))]
-        for record, text in zip(entry.records, texts, strict=True)
+        [record.seq, printable(text), printable(describe.reasons(record)), printable(_body(record, limit))]
+        for record, text in zip(item.records, texts, strict=True)
     ]
     row = [
         describe.timestamp(first.time),
         session,
         level,
-        printable(describe.tag(entry.verdict)),
-        entry.answer.duration_ms if entry.answer else "no answer" if entry.is_open else None,
+        printable(describe.tag(item.verdict)),
+        item.answer.duration_ms if item.answer else "no answer" if item.is_open else None,
         [concern.title for concern in concerns],
         steps,
     ]

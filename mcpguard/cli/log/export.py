@@ -8,24 +8,21 @@ from pathlib import Path
 import click
 
 from mcpguard import folders
-from mcpguard.audit.reader import Archive, Session
-from mcpguard.audit.spreadsheet import write_csv
+from mcpguard.audit.export.spreadsheet import write_csv
+from mcpguard.audit.reader import Archive, LoggedSession
 from mcpguard.audit.tables import TABLES
 from mcpguard.audit.verify import trusted_keys
-from mcpguard.cli.log_options import (
-    counted,
-    json_option,
+from mcpguard.cli.log.options import (
     key_option,
     open_archive,
-    print_columns,
-    print_json_text,
     private_output,
     progress,
     require_sessions,
     session_options,
     since_option,
 )
-from mcpguard.cli.output import print_json
+from mcpguard.cli.options import json_option
+from mcpguard.cli.output import counted, print_columns, print_json, print_json_text
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.extras import require_extra
 from mcpguard.notices import tell_user
@@ -43,7 +40,7 @@ def sql(query: str, log_dirs: list[str], names: list[str], since: datetime | Non
     The views are sessions, calls, findings, connections and records. Try: mcpguard log sql 'DESCRIBE calls'
     """
     require_extra("sql", "`log sql`")
-    from mcpguard.audit import sql
+    from mcpguard.audit.export import sql
 
     if query == "-":
         query = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
@@ -69,17 +66,17 @@ def report(
     log_dirs: list[str], names: list[str], output: Path, since: datetime | None, keys: list[str], as_json: bool
 ) -> None:
     """Write one offline HTML page about some sessions, or all."""
-    from mcpguard.audit.report.digest import Digest
     from mcpguard.audit.report.page import render
+    from mcpguard.audit.report.summary import Summary
 
     archive, sessions = open_archive(log_dirs, names, since)
     require_sessions(archive, sessions)
-    digest = Digest(archive, trusted_keys(keys))
+    summary = Summary(archive, trusted_keys(keys))
     with progress(archive, sessions, "Reading", passes=2):
         for session in reversed(sessions):
-            digest.add(session)
+            summary.add(session)
     with private_output(output) as page:
-        page.writelines(render(digest))
+        page.writelines(render(summary))
     if as_json:
         print_json({"sessions": len(sessions), "files": [str(output)]})
     else:
@@ -143,16 +140,16 @@ def _files_in(folder: Path, tables: Sequence[str], kind: str) -> dict[str, Path]
     return {name: folder / f"{name}.{kind}" for name in tables}
 
 
-def _write_csv(archive: Archive, sessions: Sequence[Session], files: dict[str, Path]) -> None:
+def _write_csv(archive: Archive, sessions: Sequence[LoggedSession], files: dict[str, Path]) -> None:
     for name, path in files.items():
         table = TABLES[name]
         with private_output(path, "utf-8-sig") as output:  # without the mark, Excel guesses a legacy encoding
             write_csv(output, list(table.columns), (row for it in sessions for row in table.rows(archive, it)))
 
 
-def _write_parquet(archive: Archive, sessions: Sequence[Session], files: dict[str, Path]) -> None:
+def _write_parquet(archive: Archive, sessions: Sequence[LoggedSession], files: dict[str, Path]) -> None:
     require_extra("sql", "Parquet")
-    from mcpguard.audit import sql
+    from mcpguard.audit.export import sql
 
     with sql.database(archive, sessions, files) as database:
         for name, path in files.items():
@@ -160,16 +157,16 @@ def _write_parquet(archive: Archive, sessions: Sequence[Session], files: dict[st
                 database.view(name).write_parquet(str(path.absolute()), compression="zstd", use_tmp_file=False)
 
 
-def _send(archive: Archive, sessions: Sequence[Session], endpoint: str) -> int:
+def _send(archive: Archive, sessions: Sequence[LoggedSession], endpoint: str) -> int:
     require_extra("otlp", "OTLP")
-    from mcpguard.audit.otlp import Collector, Shipment
+    from mcpguard.audit.export.otlp import Collector, Shipment
 
     if not endpoint.lower().startswith(("http://", "https://")):
         raise UsageError("--endpoint takes the URL of an OTLP/HTTP collector, such as http://collector:4318")
     collector = Collector(endpoint)
     sent = 0
 
-    def deliver(shipment: Shipment, session: Session) -> None:
+    def deliver(shipment: Shipment, session: LoggedSession) -> None:
         if not shipment.send():
             raise GuardError(
                 f"The collector at {endpoint} did not take session {session.id}. The earlier ones are sent; "

@@ -1,4 +1,4 @@
-"""The tables, in DuckDB. Python reads the logs, since DuckDB's own reader loses whole lines to half an emoji."""
+"""The tables, in DuckDB. Python reads the logs, since DuckDB's own reader drops lines with a lone surrogate."""
 
 import contextlib
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 
-from mcpguard.audit.reader import Archive, Session
+from mcpguard.audit.reader import Archive, LoggedSession
 from mcpguard.audit.tables import TABLES
 from mcpguard.errors import UsageError
 from mcpguard.protocol.wire import encode
@@ -18,13 +18,13 @@ _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": 
 
 
 def tables_in(query: str) -> list[str]:
-    """Those that `query` may read. Reading the logs for the others would be wasted."""
+    """The tables that `query` may read. Reading the logs for the others would be wasted."""
     words = set(re.findall(r"\w+", query.lower()))
     return [name for name in TABLES if name in words] or list(TABLES)
 
 
 @contextlib.contextmanager
-def database(archive: Archive, sessions: Sequence[Session], filled: Collection[str]) -> Iterator[Database]:
+def database(archive: Archive, sessions: Sequence[LoggedSession], filled: Collection[str]) -> Iterator[Database]:
     with tempfile.TemporaryDirectory(prefix="mcpguard-sql-") as scratch:
         try:
             with duckdb.connect(config={**_OFFLINE, "temp_directory": scratch}) as connection:
@@ -52,7 +52,7 @@ def as_json(connection: Database, query: str) -> list[str]:
     return [text for (text,) in result.set_alias("whole_row").project("to_json(whole_row)").fetchall()]
 
 
-def _add_view(connection: Database, name: str, file: Path, archive: Archive, sessions: Sequence[Session]) -> None:
+def _add_view(connection: Database, name: str, file: Path, archive: Archive, sessions: Sequence[LoggedSession]) -> None:
     table = TABLES[name]
     with file.open("wb") as output:
         rows = (row for session in sessions for row in table.rows(archive, session))

@@ -8,7 +8,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import InlineTable, Item, Table
 
-from mcpguard.hosts.changes import Location, renames
+from mcpguard.hosts.formats import Location, renames
 
 _BOM = "\ufeff"
 

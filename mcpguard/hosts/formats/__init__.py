@@ -1,4 +1,4 @@
-"""What the config formats share."""
+"""Edits configs in place, keeping their comments and layout. Each format offers `load` and `update`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ Location = tuple[str, ...]
 
 
 def renames(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
-    """For keys that are new, a key that has gone and held the same kind of value: its place and comments are reused."""
+    """Pairs each new key with a removed one of the same type, whose position and comments it takes over."""
     gone = [name for name in old if name not in new]
     formerly = {}
     for name in new:

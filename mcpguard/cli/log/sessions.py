@@ -1,4 +1,4 @@
-"""`mcpguard log`: the group, and the commands about whole sessions."""
+"""`log list`, `verify`, `key` and `prune`: the commands about whole sessions."""
 
 import dataclasses
 from collections import Counter
@@ -7,46 +7,25 @@ from datetime import datetime
 import click
 
 from mcpguard.audit import chain, describe, tables
-from mcpguard.audit.prune import is_expired
 from mcpguard.audit.verify import Status, trusted_keys, verify
-from mcpguard.cli import log_export, log_records, log_replay
-from mcpguard.cli.log_options import (
-    Moment,
-    counted,
-    json_option,
+from mcpguard.cli.log.options import (
+    TimeOrAge,
     key_option,
     open_archive,
-    print_columns,
     progress,
     require_sessions,
     session_options,
     since_option,
 )
-from mcpguard.cli.output import print_json
+from mcpguard.cli.options import json_option
+from mcpguard.cli.output import counted, print_columns, print_json
 from mcpguard.notices import tell_user
 from mcpguard.terminal import printable
 
 _COLOURS = {Status.SEALED: "green", Status.LIVE: "blue", Status.CRASHED: "yellow", Status.UNTRUSTED: "yellow"}
 
 
-@click.group(
-    commands=[
-        log_records.show,
-        log_records.search,
-        log_replay.replay,
-        log_export.sql,
-        log_export.report,
-        log_export.export,
-    ]
-)
-def log() -> None:
-    """Search, verify and report on recorded sessions.
-
-    A SESSION is an id, the start of one, a log file or `last`. Times are in UTC.
-    """
-
-
-@log.command("list")
+@click.command("list")
 @session_options
 @since_option
 @json_option
@@ -67,7 +46,7 @@ def list_sessions(log_dirs: list[str], names: list[str], since: datetime | None,
         )
 
 
-@log.command("verify")
+@click.command("verify")
 @session_options
 @key_option
 @json_option
@@ -93,7 +72,7 @@ def verify_sessions(log_dirs: list[str], names: list[str], keys: list[str], as_j
         raise SystemExit(1)
 
 
-@log.command()
+@click.command()
 @json_option
 def key(as_json: bool) -> None:
     """Print the public key that verifies this installation's logs."""
@@ -104,15 +83,15 @@ def key(as_json: bool) -> None:
         click.echo(public)
 
 
-@log.command()
+@click.command()
 @session_options
-@click.option("--older-than", "cutoff", type=Moment(), required=True, help="An age, such as 90d, or a UTC time.")
+@click.option("--older-than", "cutoff", type=TimeOrAge(), required=True, help="An age, such as 90d, or a UTC time.")
 @click.option("--dry-run", is_flag=True, help="Only list what would be deleted.")
 @json_option
 def prune(log_dirs: list[str], names: list[str], cutoff: datetime, dry_run: bool, as_json: bool) -> None:
     """Delete old logs. Live sessions and other files always stay."""
     archive, sessions = open_archive(log_dirs, names)
-    expired = [session for session in sessions if is_expired(session, cutoff)]
+    expired = [session for session in sessions if session.may_be_pruned(cutoff)]
     gone = []
     with progress(archive, expired, "Deleting"):
         for session in expired:
