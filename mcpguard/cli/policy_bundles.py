@@ -9,8 +9,7 @@ from mcpguard import folders
 from mcpguard.cli.options import json_option
 from mcpguard.cli.policy_common import report, writing
 from mcpguard.errors import UsageError
-from mcpguard.policy.bundle import Bundle
-from mcpguard.policy.organisation import BUNDLE
+from mcpguard.policy.organisation.folder import BUNDLE, Bundle
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -24,19 +23,17 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @json_option
 def sign_command(file: str, key: Path, new_key: bool, output: Path, serial: int | None, as_json: bool) -> None:
     """Sign FILE, with the files that it extends, into one bundle."""
-    from mcpguard.policy import distribution
+    from mcpguard.policy.organisation import signing
 
-    bundle = distribution.pack(file, serial or time.time_ns() // 1_000_000)
+    bundle = signing.pack(file, serial or time.time_ns() // 1_000_000)
     if output.resolve() == key.resolve() or (output.exists() and not Bundle.at(output)):
         raise UsageError(f"{output} is not a bundle, and would be lost.\nChoose another --output.")
     with writing():
-        public = distribution.create_key(key) if new_key else None
-        folders.write_atomically(output, distribution.sign(bundle, key).encode(), mode=0o644)
+        public = signing.create_key(key) if new_key else None
+        folders.write_atomically(output, signing.sign(bundle, key).encode(), mode=0o644)
     lines = [f"Signed {', '.join(bundle.files)} into {output}, serial {bundle.serial}."]
     if public:
-        lines.append(
-            f"Keep {key} secret. Copy {public} into {folders.ORGANISATION / distribution.KEYS}/ on each machine."
-        )
+        lines.append(f"Keep {key} secret. Copy {public} into {folders.ORGANISATION / signing.KEYS}/ on each machine.")
     facts = {"bundle": str(output), "serial": bundle.serial, "files": list(bundle.files)}
     report(as_json, facts | {"public_key": public and str(public)}, lines, quotes_input=False)
 
@@ -55,10 +52,10 @@ def sign_command(file: str, key: Path, new_key: bool, output: Path, serial: int 
 @json_option
 def pull_command(url: str, keys: tuple[Path, ...], folder: Path, as_json: bool) -> None:
     """Verify and install the bundle at URL or a path. If anything is wrong, the installed one stays."""
-    from mcpguard.policy import distribution
+    from mcpguard.policy.organisation import signing
 
     with writing():
-        bundle, is_new = distribution.pull(url, folder.absolute(), keys)
+        bundle, is_new = signing.pull(url, folder.absolute(), keys)
     line = (
         f"Installed serial {bundle.serial} in {folder}." if is_new else f"Serial {bundle.serial} is installed already."
     )

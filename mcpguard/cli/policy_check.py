@@ -11,12 +11,10 @@ from mcpguard.cli.options import guard_options, json_option
 from mcpguard.cli.policy_common import METHODS, identify, report
 from mcpguard.errors import UsageError
 from mcpguard.policy import lint
-from mcpguard.policy.building import Builder
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.lint import Problem
-from mcpguard.policy.loading import load_policy
-from mcpguard.policy.schema import json_schema
-from mcpguard.policy.sources import Origin
+from mcpguard.policy.load.schema import json_schema
+from mcpguard.policy.loading import PolicyFiles
 from mcpguard.sandbox.profile import load_profile
 
 
@@ -32,7 +30,8 @@ def check_command(file: str, invocation: Invocation, strict: bool, as_json: bool
     """
     invocation = replace(invocation, policies=(file, *invocation.policies))
     try:
-        problems = sorted({*_dead_rules(invocation), *_unknown_names(invocation)})
+        files = PolicyFiles.read(invocation.policies, organisation=None)
+        problems = sorted({*_dead_rules(files, invocation), *_unknown_names(files, invocation)})
     except UsageError as error:
         if as_json:
             report(as_json, {"ok": False, "error": str(error), "problems": []}, [])
@@ -50,27 +49,26 @@ def check_command(file: str, invocation: Invocation, strict: bool, as_json: bool
     raise SystemExit(0 if is_ok else 1)
 
 
-def _dead_rules(invocation: Invocation) -> Iterator[Problem]:
-    """Every scoped section is checked, whomever it is for."""
-    builder = Builder()
-    layers = [layer for source in invocation.policies for layer in builder.layers(Origin.named(source))]
+def _dead_rules(files: PolicyFiles, invocation: Invocation) -> Iterator[Problem]:
+    """Checks every scoped section, whomever it is for."""
+    layers = files.layers
     general = [layer for layer in layers if not layer.scopes]
     for layer in layers:
         Policy([*general, layer], invocation.grants, [], {})  # raises if they conflict or pass a ceiling
-        if profile := layer.settings.get("sandbox.profile"):
+        if profile := layer.settings.sandbox.profile:
             try:
-                load_profile(profile.value)
+                load_profile(profile)
             except UsageError as error:
-                raise UsageError(f"{profile.rule.place}: {error}") from None
+                raise UsageError(f"{layer.places['sandbox', 'profile'].place}: {error}") from None
     return lint.dead_rules(layers, list(METHODS))
 
 
-def _unknown_names(invocation: Invocation) -> Iterator[Problem]:
+def _unknown_names(files: PolicyFiles, invocation: Invocation) -> Iterator[Problem]:
     if not invocation.command:
         return
     from mcpguard.transport.client import list_tools
 
-    policy = load_policy(invocation.policies, invocation.grants, identify(invocation.command), organisation=None)
+    policy = files.bind(invocation.grants, identify(invocation.command))
     # The server gets the policy's grants but not its rules, which could keep it from listing anything.
     tools = list_tools(replace(invocation, policies=(), grants=policy.grants))
     yield from lint.unknown_names(policy.layers, {tool["name"]: tool for tool in tools})

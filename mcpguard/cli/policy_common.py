@@ -12,7 +12,7 @@ from mcpguard.identity import Identity
 from mcpguard.notices import redactor
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.model import ALLOWED, Decision, Effect, RuleRef
-from mcpguard.policy.servers import Person
+from mcpguard.principal import Host, Principal
 from mcpguard.protocol import methods
 from mcpguard.protocol.wire import Json
 from mcpguard.terminal import printable
@@ -34,12 +34,32 @@ def identify(command: Sequence[str]) -> Identity | None:
         return Identity("server", "program", command[0], command=tuple(command))
 
 
-def impersonate(user: str | None, groups: Sequence[str]) -> Person:
-    return Person(frozenset([user] if user else []), frozenset(groups))
+class HypotheticalUser(Principal):
+    """Whom a policy is tried for, by `--user` and `--group` or by a test. No session runs for such a user."""
+
+    def __init__(self, user: str | None, groups: Sequence[str]) -> None:
+        self._user, self._groups = frozenset([user] if user else []), frozenset(groups)
+
+    @property
+    def user(self) -> frozenset[str]:
+        return self._user
+
+    @property
+    def groups(self) -> frozenset[str]:
+        return self._groups
+
+    @property
+    def host(self) -> Host:
+        return Host("", "")
+
+    def storage_key(self, server: Identity) -> str:
+        return server.key
 
 
 @dataclass(frozen=True)
 class Trial:
+    """A call or a method to judge without a server."""
+
     kind: str
     """tool, resource, prompt or method."""
     name: str
@@ -67,7 +87,7 @@ def rule_json(rule: RuleRef) -> dict[str, Json]:
 
 
 def report(as_json: bool, value: Json, lines: Sequence[str], *, quotes_input: bool = True) -> None:
-    """Policies and calls can hold secrets, and CI keeps what is printed. The redactor is slow to load, though."""
+    """Prints `value` or `lines`. What quotes a policy or a call is redacted first, since CI keeps what is printed."""
     shown = value if as_json else list(lines)
     if quotes_input:
         shown = redactor().scrub(shown)

@@ -8,14 +8,14 @@ import click
 
 from mcpguard.app.startup import Invocation
 from mcpguard.cli.options import guard_options, json_option
-from mcpguard.cli.policy_common import Trial, identify, impersonate, report, rule_json
+from mcpguard.cli.policy_common import HypotheticalUser, Trial, identify, report, rule_json
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.layer import Layer
+from mcpguard.policy.layers import Layer
+from mcpguard.policy.load.sources import shipped_names
 from mcpguard.policy.loading import load_policy
 from mcpguard.policy.model import CATEGORIES, ContentRules, Decision, Effect
 from mcpguard.policy.rules import HINT_DEFAULTS, Rule
-from mcpguard.policy.sources import shipped_names
 from mcpguard.protocol.wire import Json, Malformed, Object, parse
 
 
@@ -52,8 +52,8 @@ def explain_command(
     while invocation.command and _is_policy(first := invocation.command[0], is_alone=len(invocation.command) == 1):
         invocation = replace(invocation, policies=(*invocation.policies, first), command=invocation.command[1:])
     identity = identify(invocation.command)
-    person = impersonate(user, groups) if user or groups else None
-    policy = load_policy(invocation.policies, invocation.grants, identity, person=person)
+    principal = HypotheticalUser(user, groups) if user or groups else None
+    policy = load_policy(invocation.policies, invocation.grants, identity, principal=principal)
     if named:
         labels = frozenset(label.lower() for label in after)
         _explain_call(policy, Trial(*named[0], _parsed(arguments), labels, dict.fromkeys(hints, True)), as_json)
@@ -69,7 +69,7 @@ def explain_command(
 
 
 def _is_policy(word: str, *, is_alone: bool) -> bool:
-    """`check` and `test` take their file without -p. Taken for a server, it would leave every call allowed."""
+    """Whether a leading word is a policy. Mistaken for a server's command, it would show every call as allowed."""
     is_document = os.path.isfile(word) and not os.access(word, os.X_OK)
     return word.lower().endswith((".yaml", ".yml")) or (is_alone and (is_document or word in shipped_names()))
 
@@ -96,7 +96,7 @@ def _explain_call(policy: Policy, trial: Trial, as_json: bool) -> None:
 
 
 def _own_verdict(policy: Policy, layer: Layer, trial: Trial) -> Decision:
-    """Without what the built-in defaults add."""
+    """One layer's verdict, without what the built-in defaults add."""
     own = trial.verdict(Policy([layer.enforced()], policy.grants, [], {}))
     return Decision(Effect.ALLOW) if own.rules and not any(rule.line for rule in own.rules) else own
 
@@ -162,13 +162,23 @@ def _content_json(rules: ContentRules) -> Object:
 
 
 def _layer_json(layer: Layer) -> Object:
-    book = layer.rulebook
-    lists = {key: items for key, items in layer.lists.items() if key.startswith(("methods", "labels", "elicitation"))}
+    index, urls = layer.rules, layer.settings.elicitation.urls
+    lists = {
+        ("methods", "allow"): layer.methods.allow.entries,
+        ("methods", "ask"): layer.methods.ask.entries,
+        ("methods", "deny"): layer.methods.deny.entries,
+        **{("labels", label): tools.entries for label, tools in layer.labels.items()},
+        ("elicitation", "urls"): layer.name_list(list(map(str, urls or ())), "elicitation", "urls").entries,
+    }
     return {
         **_heading(layer),
-        "default": {kind: f"{effect} ({rule.place})" for kind, (effect, rule) in book.defaults.items()},
-        **{effect.value: [_rule_text(rule) for rule in book.rules if rule.effect is effect] for effect in Effect},
-        **{key: [f"{value} ({rule.place})" for value, rule in items] or "none" for key, items in lists.items()},
+        "default": {kind: f"{effect} ({rule.place})" for kind, (effect, rule) in index.defaults.items()},
+        **{effect.value: [_rule_text(rule) for rule in index.rules if rule.effect is effect] for effect in Effect},
+        **{
+            ".".join(path): [f"{value} ({rule.place})" for value, rule in entries] or "none"
+            for path, entries in lists.items()
+            if path in layer.places
+        },
         "ceilings": [ceiling.summary for ceiling in layer.ceilings],
         "servers": layer.servers and (list(map(str, layer.servers.patterns)) or "none"),
     }
@@ -185,7 +195,7 @@ def _rule_text(rule: Rule) -> str:
 
 
 def _outline(value: Object, indent: str = "") -> Iterator[str]:
-    """Leaves out what is empty."""
+    """The value as indented lines, without what is empty."""
     for key, item in value.items():
         items = item if isinstance(item, list) else [item]
         inner = [

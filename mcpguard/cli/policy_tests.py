@@ -1,8 +1,7 @@
 """`mcpguard policy test`."""
 
-import functools
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -10,15 +9,14 @@ from xml.etree import ElementTree
 import click
 
 from mcpguard.cli.options import json_option
-from mcpguard.cli.policy_common import Trial, identify, impersonate, report, rule_json, writing
+from mcpguard.cli.policy_common import HypotheticalUser, Trial, identify, report, rule_json, writing
 from mcpguard.grants import Grants
-from mcpguard.identity import Identity
 from mcpguard.notices import redactor
-from mcpguard.policy.building import Builder, Part
-from mcpguard.policy.engine import Policy
-from mcpguard.policy.model import KINDS, Decision, Effect, RuleRef
-from mcpguard.policy.servers import Person
-from mcpguard.policy.sources import Origin
+from mcpguard.policy.load import schema
+from mcpguard.policy.load.builder import Fragment, LayerBuilder
+from mcpguard.policy.load.sources import PolicyFile
+from mcpguard.policy.loading import PolicyFiles
+from mcpguard.policy.model import Decision, Effect, RuleRef
 from mcpguard.protocol.wire import Json
 from mcpguard.terminal import printable
 
@@ -65,41 +63,34 @@ def test_command(files: tuple[str, ...], junit: str | None, as_json: bool) -> No
     raise SystemExit(1 if failed else 0)
 
 
-def _run(file: str) -> list[_Outcome]:
-    builder, origin = Builder(), Origin.named(file)
-    layers, top = builder.layers(origin), builder.part(origin)
-    if not top.keys.get("tests"):
-        raise top.fault((), "has no tests", "Add some: `tests: [{tool: write_file, expect: deny}]`.")
-
-    @functools.cache
-    def policy_for(identity: Identity | None, person: Person) -> Policy:
-        applying = [layer for layer in layers if layer.applies(identity, person)]
-        return Policy(applying, Grants(), builder.sources, {})
-
-    return [_outcome(top, position, policy_for) for position in range(len(top.keys["tests"]))]
+def _run(reference: str) -> list[_Outcome]:
+    builder, file = LayerBuilder(), PolicyFile.named(reference)
+    files, top = PolicyFiles(builder.layers(file), builder.sources, {}), builder.fragment(file)
+    assert isinstance(top.model, schema.File)
+    if not top.model.tests:
+        raise top.error((), "has no tests", "Add some: `tests: [{tool: write_file, expect: deny}]`.")
+    return [_outcome(files, top, index, test) for index, test in enumerate(top.model.tests)]
 
 
-def _outcome(top: Part, position: int, policy_for: Callable[[Identity | None, Person], Policy]) -> _Outcome:
-    keys = top.keys["tests"][position]
-    kind = next(kind for kind in (*KINDS, "method") if kind in keys)
+def _outcome(files: PolicyFiles, top: Fragment, index: int, test: schema.Test) -> _Outcome:
+    kind, target = next((key, value) for key, value in test if key in test.needs_one and value)
     try:
-        identity = identify(shlex.split(keys.get("server", "")))
+        identity = identify(shlex.split(test.server or ""))
     except ValueError as error:
-        raise top.fault(("tests", position, "server"), str(error), "Give a command line or a URL.") from None
-    labels = frozenset(keys.get("after", ()))
-    trial = Trial(kind, keys[kind], keys.get("arguments", {}), labels, keys.get("annotations", {}))
-    verdict = trial.verdict(policy_for(identity, impersonate(keys.get("user"), keys.get("group", ()))))
+        raise top.error(("tests", index, "server"), str(error), "Give a command line or a URL.") from None
+    trial = Trial(kind, target, test.arguments or {}, frozenset(test.after or ()), test.annotations.by_name())
+    verdict = trial.verdict(files.bind(Grants(), identity, HypotheticalUser(test.user, test.group or ())))
     rules = ", ".join(map(str, verdict.rules)) or "no rule"
     observed = max([Effect.ALLOW, *(effect for effect, _ in verdict.observed)], key=list(Effect).index)
     failure = None
-    if verdict.effect != keys["expect"]:
-        failure = f"expected {keys['expect']}, got {verdict.effect}. {verdict.reason or f'Allowed by {rules}.'}"
-    elif "rule" in keys and keys["rule"] not in [rule.id for rule in verdict.rules]:
-        failure = f"expected rule {keys['rule']} to decide, got {rules}"
-    elif keys.get("observed", observed) != observed:
-        failure = f"expected the observing layers to {keys['observed']}, got {observed}"
-    name = keys.get("name", f"{position + 1}: {kind} {keys[kind]}")
-    return _Outcome(top.rule("tests", position, name=name), keys["expect"], verdict, failure)
+    if verdict.effect is not test.expect:
+        failure = f"expected {test.expect}, got {verdict.effect}. {verdict.reason or f'Allowed by {rules}.'}"
+    elif test.rule and test.rule not in [rule.id for rule in verdict.rules]:
+        failure = f"expected rule {test.rule} to decide, got {rules}"
+    elif test.observed and test.observed is not observed:
+        failure = f"expected the observing layers to {test.observed}, got {observed}"
+    name = test.name or f"{index + 1}: {kind} {target}"
+    return _Outcome(top.ref("tests", index, name=name), test.expect.value, verdict, failure)
 
 
 def _junit(suites: dict[str, list[_Outcome]]) -> bytes:

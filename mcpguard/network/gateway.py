@@ -1,182 +1,187 @@
-"""Decides each connection that a confined server asks for, and makes it on the server's behalf."""
+"""Judges each connection that a confined server asks for, and makes it on the server's behalf."""
 
 import errno
 import socket
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, wait
-from contextlib import ExitStack, suppress
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
-from mcpguard.grants import WEB_PORTS, HostGrant
-from mcpguard.network import rules
-from mcpguard.network.dialling import Dialled, dial, failure
-from mcpguard.network.evidence import Event, Evidence, Target
+from mcpguard.network.access import Access
+from mcpguard.network.dialer import Dialer, Upstream, os_error
+from mcpguard.network.events import Event, NetworkEvents
+from mcpguard.network.hosts import WEB_PORTS, Address, Scope, Target, address_literal, destination, is_name, scope
 from mcpguard.network.inspection import Forwarder, Inspector, Refused
-from mcpguard.network.relay import Relay, reset_on_close, tcp_pair
-from mcpguard.network.resolver import Resolver, is_name
-from mcpguard.network.rules import Address, Scope
-from mcpguard.network.settings import listed_hosts
-from mcpguard.network.upstream import Proxies
+from mcpguard.network.proxy import Proxies
+from mcpguard.network.relay import relay, reset_on_close, tcp_pair
+from mcpguard.network.resolver import Resolver
+from mcpguard.network.settings import hosts_file_entries
+
+if TYPE_CHECKING:
+    from mcpguard.network.nameserver import NameServer
 
 DNS_PORT = 53
 MAX_CONNECTIONS = 512  # twice what Chromium keeps open
-_LONGEST_QUERY = 4096
-_ADDRESSES_TRIED = 3
-# The server's thread stands still in connect(), even on a non-blocking socket. So a slow dial goes on behind a
-# connection that seems open, and if it fails the server gets a reset.
-_LONGEST_STALL = 0.5
+_MAX_QUERY = 4096
+_MAX_DATAGRAM, _MAX_STREAM_MESSAGE = 512, 0xFFFF  # of a DNS reply
+_MAX_ADDRESSES_TRIED = 3
+
+HandOver = Callable[[socket.socket], None]
+"""Gives the server its end of a connection. Our copy of that end is closed afterwards."""
 
 
 class _OtherSite(Refused):
-    def __init__(self, host: str) -> None:
+    def __init__(self, site: str) -> None:
         super().__init__("a request for another site")
-        self.host = host
+        self.site = site
 
 
-class Egress:
-    """Safe to call from many threads. `report` is called on any of them."""
+class Gateway:
+    """Serves each connection on the thread that asks for it, until it ends. `report` is called on those threads."""
 
-    def __init__(
-        self, grants: Sequence[HostGrant], report: Callable[[Event], None], environ: Mapping[str, str]
-    ) -> None:
-        self._grants = tuple(grants)
-        self._evidence = Evidence(report)
+    def __init__(self, access: Access, report: Callable[[Event], None], environ: Mapping[str, str]) -> None:
+        self._access = access
+        self._events = NetworkEvents(report)
         self._proxies = Proxies(environ)
-        self._resolver = Resolver(self._grants, self._proxies, self._evidence)
-        self._listed = listed_hosts(self._grants)
-        self._slots = threading.Semaphore(MAX_CONNECTIONS)
+        self._resolver = Resolver(access, self._proxies)
+        self._hosts_file = hosts_file_entries(access.grants)
+        self._lock = threading.Lock()
         self._open: set[socket.socket] = set()
 
-    def connect(self, family: int, address: str, port: int) -> socket.socket:
-        """A connected, blocking TCP socket of `family`. Raises OSError with the errno that the server should see."""
-        if port == DNS_PORT:
-            return self._serve(partial(tcp_pair, family), self._answer_stream)
-        dialled: Future[None] = Future()
-        targets = self._admit(rules.destination(address), port)
-        theirs = self._serve(partial(tcp_pair, family), partial(self._carry, targets, dialled))
-        if wait([dialled], _LONGEST_STALL).done and (error := dialled.exception()):
-            theirs.close()
-            raise error
-        return theirs
+    def serve_tcp(self, family: int, address: str, port: int, hand_over: HandOver) -> None:
+        """Until it has called `hand_over`, it may raise OSError with the errno that the server should see."""
+        targets = None if port == DNS_PORT else self._admit(destination(address), port)
+        with self._counted(tcp_pair(family)) as (theirs, ours):
 
-    def datagram_socket(self) -> socket.socket:
+            def hand_over_once() -> None:
+                if theirs.fileno() >= 0:
+                    with theirs:
+                        hand_over(theirs)
+
+            if targets is None:
+                hand_over_once()
+                self._answer_dns_stream(ours)
+                return
+            try:
+                upstream = Dialer(self._proxies, self._events, hand_over_once).dial(targets)
+            except OSError:
+                reset_on_close(ours)
+                if theirs.fileno() >= 0:
+                    raise
+                return
+            with upstream.connection:
+                self._events.connected(upstream.target)
+                hand_over_once()
+                self._relay(ours, upstream)
+
+    def serve_udp(self, hand_over: HandOver) -> None:
         """Stands in for a UDP socket, for resolvers that cannot be told to use TCP, such as Go's without our /etc.
 
-        It is one end of a SOCK_SEQPACKET pair, which ignores addresses: whatever is sent reaches our resolver alone.
-        The supervisor hands it out for a non-blocking UDP socket, and answers a later connect() on it without doing
-        anything: 0 for `DNS_PORT`, ENETUNREACH otherwise.
+        The server gets one end of a SOCK_SEQPACKET pair, which ignores addresses: all that it sends comes here.
         """
-        return self._serve(partial(socket.socketpair, socket.AF_UNIX, socket.SOCK_SEQPACKET), self._answer_packets)
+        with self._counted(socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)) as (theirs, ours):
+            with theirs:
+                hand_over(theirs)
+            with suppress(OSError):
+                while query := ours.recv(_MAX_QUERY):
+                    try:
+                        ours.send(self._name_server.answer(query, _MAX_DATAGRAM))
+                    except ValueError:
+                        self._events.dropped_datagram()
 
     def close(self) -> None:
         for ours in self._open.copy():
             with suppress(OSError):
                 ours.shutdown(socket.SHUT_RDWR)
 
-    def _admit(self, address: Address, port: int) -> list[Target]:
-        """Where to dial: the address, then the others of its name that are granted too."""
-        if name := self._listed.get(str(address)):
+    @contextmanager
+    def _counted(self, pair: tuple[socket.socket, socket.socket]) -> Iterator[tuple[socket.socket, socket.socket]]:
+        """Holds one of the MAX_CONNECTIONS places for the server's end and ours, and closes both in the end."""
+        theirs, ours = pair
+        with theirs, ours:
+            with self._lock:
+                if has_room := len(self._open) < MAX_CONNECTIONS:
+                    self._open.add(ours)
+            if not has_room:
+                self._events.too_many(MAX_CONNECTIONS)
+                raise os_error(errno.ENOBUFS)
+            try:
+                yield pair
+            finally:
+                self._open.discard(ours)
+
+    def _admit(self, address: Address, port: int) -> Sequence[Target]:
+        """Where to dial: the address, then the other granted addresses of its name. Raises OSError if nowhere."""
+        if name := self._hosts_file.get(address):
             try:
                 targets = [Target(each, port, name) for each in self._resolver.resolve(name)]
             except OSError:
-                raise failure(errno.EHOSTUNREACH) from None
+                raise os_error(errno.EHOSTUNREACH) from None
         else:
-            asked = self._target(address, port)
-            others = self._resolver.siblings(asked.name) if asked.name and self._is_granted(asked) else []
-            others = sorted(others, key=lambda each: each.version == address.version)
-            targets = [asked, *(replace(asked, address=each) for each in others if each != address)]
-        if granted := list(filter(self._is_granted, targets)):
-            return granted[:_ADDRESSES_TRIED]
-        grant = rules.missing_flag(targets[0].name, targets[0].address, port)
-        self._evidence.refused_connection(targets[0], f"Refused a connection to {targets[0]}", grant)
-        raise failure(errno.EACCES)
+            targets = [self._named(address, port)]
+            if (name := targets[0].name) and (others := self._resolver.last_answer(name)):
+                others = others if self._access.may_connect(targets[0]) else []
+                other_family_first = sorted(others, key=lambda each: each.version == address.version)
+                targets += [Target(each, port, name) for each in other_family_first if each != address]
+        if granted := list(filter(self._access.may_connect, targets)):
+            return granted[:_MAX_ADDRESSES_TRIED]
+        self._events.not_granted(
+            targets[0], f"Refused a connection to {targets[0]}", self._access.grant_for(targets[0])
+        )
+        raise os_error(errno.EACCES)
 
-    def _target(self, address: Address, port: int) -> Target:
+    def _named(self, address: Address, port: int) -> Target:
+        """The address with the name that most likely led the server there, a granted one if there is any."""
         bare = Target(address, port, "localhost" if address.is_loopback else None)
-        needs_name = rules.scope(address) in (Scope.PUBLIC, Scope.PRIVATE) and not self._is_granted(bare)
+        needs_name = scope(address) in (Scope.PUBLIC, Scope.PRIVATE) and not self._access.may_connect(bare)
         if needs_name and not self._resolver.names(address):
-            self._resolver.look_up_exact_names(port)
+            self._resolver.resolve_exact_grants(port)
         named = [Target(address, port, name) for name in self._resolver.names(address)]
-        return next(filter(self._is_granted, named), named[0] if named else bare)
+        return next(filter(self._access.may_connect, named), named[0] if named else bare)
 
-    def _is_granted(self, target: Target) -> bool:
-        by_name = target.name and rules.opens_name(self._grants, target.name, target.address, target.port)
-        return by_name or rules.opens_address(self._grants, target.address, target.port)
-
-    def _carry(self, targets: Sequence[Target], dialled: Future[None], ours: socket.socket) -> None:
+    def _relay(self, ours: socket.socket, upstream: Upstream) -> None:
         try:
-            outer = dial(targets, self._proxies, self._evidence)
-        except OSError as error:
-            dialled.set_exception(error)
-            reset_on_close(ours)
-            return
-        self._evidence.connection(outer.target)
-        dialled.set_result(None)
-        Relay(ours, outer.connection, self._inspector(outer), partial(self._cut_off, outer.target)).run()
+            relay(ours, upstream.connection, self._inspector(upstream))
+        except (OSError, Refused) as error:
+            if isinstance(error, Refused):
+                self._report_refusal(upstream.target, error)
+            for end in (ours, upstream.connection):
+                reset_on_close(end)
 
-    def _inspector(self, outer: Dialled) -> Inspector | None:
-        _, target, forwarding = outer
-
-        def check(host: str) -> None:
-            wellformed = is_name(host) or (rules.literal(host) is not None and "%" not in host)
-            if not (wellformed and rules.may_ask_for(self._grants, host, target.address, target.port)):
-                raise _OtherSite(host)
-            # A proxy goes wherever the request says, so that must be the address that was checked.
-            if forwarding and host not in (str(target.address), *self._resolver.names(target.address)):
-                raise Refused("a request for another host than the connection was made to")
-
+    def _inspector(self, upstream: Upstream) -> Inspector | None:
+        _, target, forwarding = upstream
+        check = partial(self._check_site, upstream)
         if forwarding:
             return Forwarder(check, str(target), forwarding.authorization)
-        if rules.opens_every_site(self._grants, target.address, target.port):
+        if self._access.opens_every_site(target):
             return None
-        return Inspector(check, public_web=target.port in WEB_PORTS and rules.scope(target.address) is Scope.PUBLIC)
+        return Inspector(check, public_web=target.port in WEB_PORTS and scope(target.address) is Scope.PUBLIC)
 
-    def _cut_off(self, target: Target, refusal: Refused) -> None:
-        if isinstance(refusal, _OtherSite) and is_name(refusal.host):
-            notice = f"Refused a request for {refusal.host} on a connection to {target}"
-            grant = rules.flag(refusal.host, target.port)
-            self._evidence.refused_connection(replace(target, name=refusal.host), notice, grant)
+    def _check_site(self, upstream: Upstream, site: str) -> None:
+        _, target, forwarding = upstream
+        is_host = is_name(site) or (address_literal(site) is not None and "%" not in site)
+        if not (is_host and self._access.may_request(site, target)):
+            raise _OtherSite(site)
+        # A proxy goes wherever the request says, so that must be the address that was checked.
+        if forwarding and site not in (str(target.address), *self._resolver.names(target.address)):
+            raise Refused("a request for another host than the connection was made to")
+
+    def _report_refusal(self, target: Target, refusal: Refused) -> None:
+        if isinstance(refusal, _OtherSite) and is_name(site := refusal.site):
+            notice = f"Refused a request for {site} on a connection to {target}"
+            self._events.not_granted(target._replace(name=site), notice, self._access.grant_for_name(site, target.port))
         else:
-            self._evidence.refused_connection(target, f"Refused {refusal}, on a connection to {target}")
+            self._events.failed(target, f"Refused {refusal}, on a connection to {target}")
 
-    def _answer_stream(self, ours: socket.socket) -> None:
-        with ours.makefile("rb") as stream:
-            while 0 < (size := int.from_bytes(stream.read(2))) <= _LONGEST_QUERY:
-                reply = self._resolver.answer(stream.read(size))
+    @cached_property
+    def _name_server(self) -> "NameServer":
+        from mcpguard.network.nameserver import NameServer
+
+        return NameServer(self._access, self._resolver, self._events)
+
+    def _answer_dns_stream(self, ours: socket.socket) -> None:
+        with suppress(OSError, ValueError), ours.makefile("rb") as stream:  # the server hung up, or sent no query
+            while 0 < (size := int.from_bytes(stream.read(2))) <= _MAX_QUERY:
+                reply = self._name_server.answer(stream.read(size), _MAX_STREAM_MESSAGE)
                 ours.sendall(len(reply).to_bytes(2) + reply)
-
-    def _answer_packets(self, ours: socket.socket) -> None:
-        while query := ours.recv(_LONGEST_QUERY):
-            try:
-                ours.send(self._resolver.answer(query))
-            except ValueError:
-                self._evidence.datagram()
-
-    def _serve(
-        self, make_pair: Callable[[], tuple[socket.socket, socket.socket]], serve: Callable[[socket.socket], None]
-    ) -> socket.socket:
-        """Returns the server's end of a pair whose other end a new thread serves."""
-
-        def run() -> None:
-            self._open.add(ours)
-            try:
-                with ours, suppress(OSError, ValueError):  # the server hung up, or sent no DNS query
-                    serve(ours)
-            finally:
-                self._open.discard(ours)
-                self._slots.release()
-
-        if not self._slots.acquire(blocking=False):
-            self._evidence.too_many(MAX_CONNECTIONS)
-            raise failure(errno.ENOBUFS)
-        with ExitStack() as undo:
-            undo.callback(self._slots.release)
-            theirs, ours = map(undo.enter_context, make_pair())
-            try:
-                threading.Thread(target=run, daemon=True).start()
-            except RuntimeError:
-                raise failure(errno.EAGAIN) from None
-            undo.pop_all()
-        return theirs

@@ -9,7 +9,7 @@ import h11
 
 from mcpguard.network.tls import HelloReader
 
-_LONGEST_HEAD = 256 * 1024
+_MAX_HEAD = 256 * 1024
 _TOKEN = frozenset(b"!#$%&'*+-.^_`|~0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
 _POSTGRES_UPGRADES = (bytes.fromhex("0000000804d2162f"), bytes.fromhex("0000000804d21630"))  # to TLS, to GSSAPI
 _HTTP2 = [b"PRI", b"*", b"HTTP/2.0"]
@@ -59,26 +59,26 @@ class Inspector:
         self._sent_ahead = max(0, self._sent_ahead - len(data))
 
     def _hold_and_send_ahead(self, data: bytes) -> bytes:
-        """For a start too short to judge. No web server acts on it yet, while other protocols may await a reply."""
+        """Keeps and also sends a start too short to judge. No web server acts on it, but other protocols may."""
         self._held += data
         self._output += self._held[self._sent_ahead :]
         self._sent_ahead = len(self._held)
         return b""
 
-    def _go_on(self, step: Callable[[bytes], bytes] | None, data: bytes) -> bytes:
+    def _switch_to(self, step: Callable[[bytes], bytes] | None, data: bytes) -> bytes:
         data, self._held, self._step = bytes(self._held) + data, bytearray(), step
         return data
 
     def _opening(self, data: bytes) -> bytes:
         opening = bytes(self._held) + data[:8]
         if opening.startswith(_POSTGRES_UPGRADES):
-            data = self._go_on(self._opening, data)
+            data = self._switch_to(self._opening, data)
             self._send(data[:8])
             return data[8:]
         is_tls = _is_tls(opening, self._public_web)
         if is_tls is None or any(request.startswith(opening) for request in _POSTGRES_UPGRADES):
             return self._hold_and_send_ahead(data)
-        return self._go_on(self._tls if is_tls else self._first_line, data)
+        return self._switch_to(self._tls if is_tls else self._first_line, data)
 
     def _tls(self, data: bytes) -> bytes:
         names = self._hello.feed(data)
@@ -90,20 +90,20 @@ class Inspector:
         return bytes(self._hello.received)
 
     def _first_line(self, data: bytes) -> bytes:
-        """Only a whole line shows whether this is HTTP."""
+        """Collects the first line, since only a whole one shows whether this is HTTP."""
         if not self._held:
             self._send(data[: len(data) - len(data.lstrip())])
             data = data.lstrip()
         start, newline, _ = data.partition(b"\n")
         method = b"".join((self._held[:64] + start[:64])[:64].split()[:1])
         if not _TOKEN.issuperset(method):
-            return self._go_on(None, data)
-        if not newline and len(self._held) + len(data) <= _LONGEST_HEAD:
+            return self._switch_to(None, data)
+        if not newline and len(self._held) + len(data) <= _MAX_HEAD:
             return self._hold_and_send_ahead(data)
         words = (self._held + start).split()
         if self._public_web and (words == _HTTP2 or not newline):
             raise Refused("HTTP/2 without TLS, or an endless first line: its host cannot be checked")
-        return self._go_on(self._head if words != _HTTP2 and _is_request_line(words) else None, data)
+        return self._switch_to(self._head if words != _HTTP2 and _is_request_line(words) else None, data)
 
     def _head(self, data: bytes) -> bytes:
         if not self._held and not (data := data.lstrip(b"\r\n")):
@@ -111,7 +111,7 @@ class Inspector:
         searched = max(0, len(self._held) - 2)
         self._held += data
         ends = [at + len(end) for end in (b"\n\r\n", b"\n\n") if (at := self._held.find(end, searched)) >= 0]
-        if min(ends, default=len(self._held)) > _LONGEST_HEAD:
+        if min(ends, default=len(self._held)) > _MAX_HEAD:
             raise Refused("an HTTP request whose headers are too long")
         if not ends:
             return b""
@@ -174,11 +174,11 @@ class Forwarder(Inspector):
 
 
 def _request_parser() -> h11.Connection:
-    return h11.Connection(h11.SERVER, max_incomplete_event_size=_LONGEST_HEAD)
+    return h11.Connection(h11.SERVER, max_incomplete_event_size=_MAX_HEAD)
 
 
 def _is_tls(opening: bytes, public_web: bool) -> bool | None:
-    """None while it is too early to tell."""
+    """Whether these first bytes start a TLS record, or None while it is too early to tell."""
     if not 20 <= opening[0] <= 23 or opening[1:2] not in (b"", b"\3"):
         return False
     if len(opening) < 6:
@@ -188,7 +188,7 @@ def _is_tls(opening: bytes, public_web: bool) -> bool | None:
 
 
 def _is_request_line(words: list[bytearray]) -> bool:
-    """Generous: whatever a lenient web server might take for a request is then parsed strictly."""
+    """Whether a lenient web server might take these words for a request. If so, it is then parsed strictly."""
     if len(words) == 2:
         return words[1].lower().startswith((b"http://", b"https://"))
     return len(words) > 2 and any(word[:5].upper() == b"HTTP/" for word in words[2:])

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from ipaddress import IPv4Address
 
-from mcpguard.grants import HostGrant
+from mcpguard.network.hosts import Address, HostGrant, is_name
 
 # These replace a client's trusted roots, so one that is set can stand in for the others.
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _NODE_EXTRA = "NODE_EXTRA_CA_CERTS"
 _OTHER_FILES = ("GIT_SSL_CAINFO", "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "DENO_CERT")
 _FOLDERS = "SSL_CERT_DIR"
+_HOSTS_FILE_BLOCK = IPv4Address("247.53.0.0")
 
 
 def environment(grants: Sequence[HostGrant], environ: Mapping[str, str]) -> dict[str, str]:
@@ -26,7 +28,7 @@ def readable(environ: Mapping[str, str]) -> tuple[str, ...]:
 
 def etc_files(grants: Sequence[HostGrant]) -> dict[str, str]:
     """Files for a mounted /etc. Even with no grants the resolver is asked, so that it can name the missing one."""
-    listed = listed_hosts(grants)
+    listed = {str(address): name for address, name in hosts_file_entries(grants).items()}
     hosts = {"127.0.0.1": "localhost", "::1": "localhost"} | listed
     return {
         "resolv.conf": "nameserver 127.0.0.1\nsearch .\noptions use-vc\n",
@@ -35,14 +37,13 @@ def etc_files(grants: Sequence[HostGrant]) -> dict[str, str]:
     }
 
 
-def listed_hosts(grants: Sequence[HostGrant]) -> dict[str, str]:
+def hosts_file_entries(grants: Sequence[HostGrant]) -> dict[Address, str]:
     """Reserved addresses that stand for the granted names, which are resolved when the server connects to one.
 
     They are for musl, which asks DNS over UDP only. It reads /etc/hosts first, whatever nsswitch.conf says.
     """
-    names = [grant.host for grant in grants if not grant.is_wildcard and grant.host != "localhost"]
-    names = [name for name in dict.fromkeys(names) if ":" not in name and not name.replace(".", "").isdigit()]
-    return {f"247.53.{number >> 8}.{number & 255}": name for number, name in enumerate(names, 1)}
+    names = dict.fromkeys(grant.host for grant in grants if is_name(grant.host) and grant.host != "localhost")
+    return {_HOSTS_FILE_BLOCK + number: name for number, name in enumerate(names, 1)}
 
 
 def _authorities(environ: Mapping[str, str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, b"\0\0"
 _RECORD_HEADER, _MESSAGE_HEADER = 5, 4
-_LONGEST = 64 * 1024  # a hello with post-quantum key shares and a ticket is under 4 KiB
+_MAX_HELLO = 64 * 1024  # a hello with post-quantum key shares and a ticket is under 4 KiB
 
 
 class HelloReader:
@@ -17,7 +17,7 @@ class HelloReader:
         while len(header := self.received[self._next_record : self._next_record + _RECORD_HEADER]) == _RECORD_HEADER:
             start = self._next_record + _RECORD_HEADER
             end = start + int.from_bytes(header[3:])
-            if header[0] != _HANDSHAKE or end == start or end > _LONGEST:
+            if header[0] != _HANDSHAKE or end == start or end > _MAX_HELLO:
                 raise ValueError("a TLS connection that does not start with a ClientHello of a sane size")
             if end > len(self.received):
                 break

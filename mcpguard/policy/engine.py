@@ -1,4 +1,4 @@
-"""All layers together: the one object that the guard asks. With no layers, it loads none of the rules' machinery."""
+"""All layers that apply to one server and one principal: the object that the guard asks."""
 
 from __future__ import annotations
 
@@ -12,36 +12,34 @@ from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
 from mcpguard.policy import settings
+from mcpguard.policy.load.sources import FileStamp, file_stamp
 from mcpguard.policy.model import (
     ALLOWED,
     Decision,
+    Definition,
     Effect,
     Facts,
     Kind,
-    Limits,
-    Sampling,
     Source,
     built_in,
     decision,
     strictest,
 )
-from mcpguard.policy.sources import Stamp, stamp
 
 if TYPE_CHECKING:
-    from mcpguard.policy.layer import Layer
-    from mcpguard.policy.router import Definition, Router
+    from mcpguard.policy.layers import Layer
 
 _SAMPLING = "sampling/createMessage"
 _OFF = decision(Effect.DENY, [built_in("methods")], "The method is off unless methods.allow or methods.ask names it.")
 
 
 class CeilingError(UsageError):
-    """The files are sound, and the server is given too much. At a reload this is no broken edit."""
+    """The files are valid, and the server is given too much. At a reload, this stops the server."""
 
 
 class Policy:
     def __init__(
-        self, layers: Sequence[Layer], flags: Grants, sources: Sequence[Source], stamps: Mapping[str, Stamp]
+        self, layers: Sequence[Layer], flags: Grants, sources: Sequence[Source], stamps: Mapping[str, FileStamp]
     ) -> None:
         """Raises CeilingError if the grants do not fit a ceiling."""
         self.layers = layers
@@ -49,11 +47,11 @@ class Policy:
         self._observing = observing = [layer for layer in layers if layer.observes]
         self.input = settings.content(enforcing, observing, "input")
         self.output = settings.content(enforcing, observing, "output")
-        self.limits = settings.lowest(Limits(), enforcing, "limits", "message_size", "call_timeout")
-        self.sampling = settings.lowest(Sampling(), enforcing, "sampling", "max_tokens")
+        self.limits = settings.limits(enforcing)
+        self.sampling = settings.sampling(enforcing)
         self.audit = settings.audit(enforcing)
         self.elicitation = settings.Elicitation(enforcing)
-        self.pins: bool = any(settings.values(enforcing, "pins") or [True])
+        self.pins = settings.pins(enforcing)
         self.grants = settings.grants(layers, flags)
         for layer in enforcing:
             if breach := next(layer.breaches(self.grants), None):
@@ -63,32 +61,39 @@ class Policy:
         self.digest = hashlib.sha256("".join(source.digest for source in sources).encode()).hexdigest()
         self.files = tuple(path for path in stamps if os.path.isfile(path))
         self.stamps = stamps
-        self._router: Router | None = None
+        self._rules = None
         if layers:
-            from mcpguard.policy import router
+            from mcpguard.policy.layers import LayeredRules  # imports RE2, which a start without layers is spared
 
-            self._router = router.Router(layers)
+            self._rules = LayeredRules(layers)
 
     def decide(self, kind: Kind, name: str, arguments: object, facts: Facts, definition: Definition = None) -> Decision:
-        """`definition` is the tool as it was pinned, if it is known."""
-        return self._router.decide(kind, name, arguments, facts, definition) if self._router else ALLOWED
+        return self._rules.decide(kind, name, arguments, facts, definition) if self._rules else ALLOWED
+
+    def reads_arguments(self, kind: Kind, name: str, definition: Definition = None) -> bool:
+        """Whether some rule for this name tests the call's arguments."""
+        if not self._rules:
+            return False
+        named = self._rules.named(kind, name, definition)
+        return any(rules.reads_arguments for rules in (*named.enforced, *named.observed))
 
     def listable(self, kind: Kind | Literal["template"], name: str, definition: Definition = None) -> bool:
-        """False for what can never be called."""
-        if not self._router:
-            return True
-        return self._router.can_fill(name) if kind == "template" else self._router.can_pass(kind, name, definition)
+        """Whether it belongs in the server's lists. What can never be called does not."""
+        if kind == "template":
+            return all(layer.rules.can_fill(name) for layer in self._enforcing)
+        return not self._rules or all(rules.can_pass for rules in self._rules.named(kind, name, definition).enforced)
 
     def labels_for(self, tool: str) -> frozenset[str]:
-        return self._router.labels_for(tool) if self._router else frozenset()
+        """The flow labels that this tool's results set."""
+        return self._rules.named("tool", tool, None).labels if self._rules else frozenset()
 
     def method(self, method: str, *, known: bool = True, feature: str | None = None) -> Decision:
         """`known`: the protocol has this method. `feature`: the method that it serves, and whose verdict it follows."""
-        verdicts = [layer.methods.judge(method, feature) for layer in self._enforcing]
+        verdicts = [layer.methods.decide(method, feature) for layer in self._enforcing]
         is_off = not known or (feature or method) == _SAMPLING
         if is_off and not any(layer.methods.opens(feature or method) for layer in self._enforcing):
             verdicts = [verdict for verdict in verdicts if verdict.effect is Effect.DENY] or [_OFF]
-        return strictest(verdicts, [layer.methods.judge(method, feature) for layer in self._observing])
+        return strictest(verdicts, [layer.methods.decide(method, feature) for layer in self._observing])
 
     def admit(self, identity: Identity, *, sandboxed: bool, log_dir: Path | None) -> list[str]:
         """Raises GuardError unless this server may start so. Returns what observing layers would have refused."""
@@ -103,4 +108,4 @@ class Policy:
 
     def stale(self) -> bool:
         """Whether one of its files, or the organisation's folder, has changed since it was loaded."""
-        return any(stamp(path) != seen for path, seen in self.stamps.items())
+        return any(file_stamp(path) != seen for path, seen in self.stamps.items())

@@ -18,10 +18,10 @@ def literal_start(glob: str) -> str:
 
 
 def may_overlap(first: str, second: str) -> bool:
-    """False only if no text can match both."""
+    """Whether some text might match both globs. False is certain, and True is not."""
     if is_literal(first) or is_literal(second):
         text, glob = (first, second) if is_literal(first) else (second, first)
-        return bool(Names([glob]).matching(text))
+        return bool(GlobSet([glob]).matching(text))
     shorter, longer = sorted(map(literal_start, (first, second)), key=len)
     return longer.startswith(shorter)
 
@@ -31,7 +31,7 @@ def escape(text: str) -> str:
 
 
 def translate(glob: str, *, star: str = ".", guard_host: bool = False) -> str:
-    """The expression for a whole text. `*` and `?` stand for `star`; `**` stands for anything.
+    """The regular expression for a glob. `*` and `?` stand for `star`; `**` stands for anything.
 
     With `guard_host`, a wildcard in a URL's host cannot reach past the host.
     """
@@ -87,8 +87,8 @@ def _options() -> re2.Options:
     return options
 
 
-def fault_in(expression: str) -> str | None:
-    """Why RE2 cannot use an expression, if it cannot."""
+def regex_error(expression: str) -> str | None:
+    """RE2's reason for refusing an expression, or None if it compiles."""
     options = re2.Options()
     options.log_errors = False
     try:
@@ -98,7 +98,7 @@ def fault_in(expression: str) -> str | None:
     return None
 
 
-class Expressions:
+class RegexSet:
     """Any number of expressions, searched for in one pass. `.` matches a newline too."""
 
     def __init__(self, expressions: Sequence[str]) -> None:
@@ -113,8 +113,8 @@ class Expressions:
         compiled.Compile()
         return compiled
 
-    def found_in(self, text: str) -> list[int]:
-        """The positions of those that match."""
+    def matching(self, text: str) -> list[int]:
+        """The indexes of the expressions that are found in `text`."""
         if not self._expressions:
             return []
         found: list[int] | None = self._set.Match(text.encode(errors="replace"))
@@ -124,8 +124,8 @@ class Expressions:
         return found
 
 
-class Names:
-    """Globs over names and URIs, where `*` matches any run of characters."""
+class GlobSet:
+    """Any number of globs, matched in one pass. `star` and `guard_host` are as for `translate`."""
 
     def __init__(self, globs: Sequence[str], *, star: str = ".", guard_host: bool = False) -> None:
         self._literals: dict[str, list[int]] = {}
@@ -133,11 +133,11 @@ class Names:
         for position, glob in enumerate(globs):
             if is_literal(glob):
                 self._literals.setdefault(glob, []).append(position)
-        self._expressions = Expressions(
+        self._expressions = RegexSet(
             [whole(translate(globs[position], star=star, guard_host=guard_host)) for position in self._wild]
         )
 
     def matching(self, name: str) -> list[int]:
-        """The positions of the globs that match."""
-        literal, wild = self._literals.get(name, []), self._expressions.found_in(name)
+        """The indexes of the globs that match the whole name."""
+        literal, wild = self._literals.get(name, []), self._expressions.matching(name)
         return literal + [self._wild[found] for found in wild] if wild else literal

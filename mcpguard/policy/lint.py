@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mcpguard.policy.globs import Names, is_literal, may_overlap
-from mcpguard.policy.layer import Layer
-from mcpguard.policy.matchers import AllOf, Matcher, Max, Min, OneOf, Scene, Truth
+from mcpguard.policy.globs import GlobSet, is_literal, may_overlap
+from mcpguard.policy.layers import Layer
+from mcpguard.policy.load.values import nearest
+from mcpguard.policy.match.matchers import AllOf, Matcher, OneOf, PathResolver, Range, Truth
+from mcpguard.policy.match.spelling import fold
 from mcpguard.policy.model import Effect, Kind, RuleRef
 from mcpguard.policy.rules import Condition, Rule, hints_of
-from mcpguard.policy.shapes import nearest
-from mcpguard.policy.spelling import fold
 
 _METHODS = {"tool": "tools/call", "resource": "resources/read", "prompt": "prompts/get"}
 _COMMON_LABELS = {"untrusted", "private"}  # the shipped policies of other servers set these
@@ -27,7 +27,7 @@ class Problem:
     is_error: bool = False
 
 
-class _Nowhere:
+class _NoFiles:
     """Facts that tell nothing, so that a test of a path is unknown."""
 
     home, cwd, grants = None, "/", ()
@@ -41,11 +41,11 @@ def _problem(rule: RuleRef, text: str, line: int | None = None, *, is_error: boo
 
 
 def dead_rules(layers: Sequence[Layer], methods: Collection[str]) -> Iterator[Problem]:
-    """`methods` are the protocol's."""
-    labels = _COMMON_LABELS | {label for layer in layers for label, _ in layer.labels}
+    """Warnings about rules that can never apply. `methods` are all that the protocol has."""
+    labels = _COMMON_LABELS | {label for layer in layers for label in layer.labels}
     for layer in layers:
         yield from _dead_methods(layer, methods)
-        for rule in layer.rulebook.rules:
+        for rule in layer.rules.rules:
             for kind, globs in rule.targets.items():
                 for glob in globs:
                     if cause := _why_dead(layer, rule, kind, glob):
@@ -60,32 +60,33 @@ def _dead_methods(layer: Layer, known: Collection[str]) -> Iterator[Problem]:
     methods = layer.methods
     for listed in (methods.allow, methods.ask, methods.deny):
         for glob, rule in listed.entries:
-            pattern = Names([fold(glob)])
+            pattern = GlobSet([fold(glob)])
             named = [method for method in known if pattern.matching(fold(method))]
             if not named:
                 yield _problem(rule, f"{glob!r} matches no method of the protocol. {nearest(glob, known, 'method')}")
-            elif listed is not methods.deny and all(map(methods.deny.naming, named)):
+            elif listed is not methods.deny and all(map(methods.deny.matching, named)):
                 yield _problem(rule, f"{glob!r} can never apply: methods.deny covers it")
 
 
 def _why_dead(layer: Layer, rule: Rule, kind: Kind, glob: str) -> str | None:
-    if (verdict := layer.methods.judge(_METHODS[kind], None)).effect is Effect.DENY:
+    if (verdict := layer.methods.decide(_METHODS[kind], None)).effect is Effect.DENY:
         return f"{verdict.rules[0]} refuses {_METHODS[kind]}"
     if rule.effect is Effect.DENY:
         return None
-    book = layer.rulebook
-    for other in book.naming(kind, glob):
+    index = layer.rules
+    for other in index.restricting(kind, glob):
         if other.effect is Effect.DENY and _covers(other, rule, kind, glob):
             return f"rule {other.ref} denies every such call"
-    is_closed = kind in book.defaults and book.defaults[kind][0] is Effect.DENY
+    is_closed = kind in index.defaults and index.defaults[kind].effect is Effect.DENY
     only_tightens = rule.effect is Effect.ASK and is_closed and not rule.can_open(glob)
-    if only_tightens and not any(may_overlap(glob, opened) for opened in book.opened(kind)):
+    if only_tightens and not any(may_overlap(glob, opened) for opened in index.opening_globs(kind)):
         return "no allow rule covers it, and `ask` opens only what it names outright, without `after` or annotations"
     return None
 
 
 def _covers(deny: Rule, rule: Rule, kind: Kind, glob: str) -> bool:
-    """`deny` is known to match the glob's own text, which proves nothing if a `?` stood in for a `*`."""
+    """Whether `deny`, which matches the text of `glob`, refuses every call that `rule` matches through it."""
+    # Matching the text proves nothing if a `?` or a class stood in for a `*`.
     if not is_literal(glob) and (deny.exceptions or any("?" in wider or "[" in wider for wider in deny.targets[kind])):
         return False
     required = {condition.key for condition in rule.conditions if not condition.optional}
@@ -95,37 +96,38 @@ def _covers(deny: Rule, rule: Rule, kind: Kind, glob: str) -> bool:
 
 def _dead_condition(rule: Rule, condition: Condition) -> Iterator[Problem]:
     matcher = condition.matcher
-    if isinstance(matcher, AllOf) and _contradicts_itself(matcher):
+    if _contradicts_itself(matcher):
         yield _problem(rule.ref, f"can never apply: no value is {condition.text}", condition.line)
     if isinstance(matcher, OneOf):
-        for sort, value in matcher.options:
-            if sort == "text" and "*" in value:
-                yield _problem(
-                    rule.ref, f"{value!r} is compared literally. For a pattern, write `glob:`", condition.line
-                )
+        for json_type, value in matcher.options:
+            if json_type == "text" and "*" in value:
+                text = f"{value!r} is compared literally. For a pattern, write `glob:`"
+                yield _problem(rule.ref, text, condition.line)
 
 
-def _contradicts_itself(matcher: AllOf) -> bool:
-    parts: Mapping[type[Matcher], Any] = {type(part): part for part in matcher.parts}
-    if OneOf in parts:
-        scene = Scene(_Nowhere())
-        return all(matcher.test(option.value, scene) is Truth.NO for option in parts[OneOf].options)
-    return Min in parts and Max in parts and parts[Min].options[0] > parts[Max].options[0]
+def _contradicts_itself(matcher: Matcher) -> bool:
+    for part in matcher.parts if isinstance(matcher, AllOf) else [matcher]:
+        if isinstance(part, OneOf):
+            paths = PathResolver(_NoFiles())
+            return all(matcher.test(option.value, paths) is Truth.NO for option in part.options)
+        if isinstance(part, Range):
+            return part.low > part.high
+    return False
 
 
 def unknown_names(layers: Sequence[Layer], tools: Tools) -> Iterator[Problem]:
-    """A wildcard that matches no tool is only a warning, since it may be there for tools to come."""
+    """Names that the server lacks. A wildcard without a match is only a warning: it may be for tools to come."""
     for layer in layers:
-        for _, (glob, rule) in layer.labels:
+        for glob, rule in (entry for labelled in layer.labels.values() for entry in labelled.entries):
             yield from _unknown_tool(glob, rule, tools)
-        for each in layer.rulebook.rules:
+        for each in layer.rules.rules:
             for glob in each.targets.get("tool", ()):
                 yield from _unknown_tool(glob, each.ref, tools)
                 yield from _unknown_arguments(each, glob, tools)
 
 
 def _tools_named(glob: str, tools: Tools) -> list[str]:
-    pattern = Names([glob])
+    pattern = GlobSet([glob])
     return [name for name in tools if pattern.matching(name)]
 
 

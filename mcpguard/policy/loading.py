@@ -1,4 +1,4 @@
-"""Loads the organisation's layers and the user's. With no file to read, no parser is imported."""
+"""Reads the organisation's policy files and the user's once, and binds them to a server and a principal."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from mcpguard import folders
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.organisation import origins, watched
-from mcpguard.policy.sources import Origin, Stamp
+from mcpguard.policy.load.sources import FileStamp, PolicyFile
+from mcpguard.policy.model import Source
+from mcpguard.policy.organisation.folder import folder_stamps, policy_files
+from mcpguard.principal import Principal, UnixAccount
 
 if TYPE_CHECKING:
-    from mcpguard.policy.layer import Layer
-    from mcpguard.policy.model import Source
-    from mcpguard.policy.servers import Person
+    from mcpguard.policy.layers import Layer
 
 
 @dataclass(frozen=True)
@@ -26,46 +26,42 @@ class PolicyFiles:
 
     layers: Sequence[Layer]
     sources: Sequence[Source]
-    stamps: Mapping[str, Stamp]
+    stamps: Mapping[str, FileStamp]
 
     @classmethod
     def read(cls, references: Sequence[str], *, organisation: Path | None = folders.ORGANISATION) -> Self:
         """Raises UsageError with file, line, cause and hint."""
-        stamps = watched(organisation) if organisation else {}
-        files = [*(origins(organisation) if organisation else ()), *map(Origin.named, references)]
+        stamps = folder_stamps(organisation) if organisation else {}
+        files = [*(policy_files(organisation) if organisation else ()), *map(PolicyFile.named, references)]
         if not files:
             return cls([], [], stamps)
-        from mcpguard.policy.building import Builder
+        from mcpguard.policy.load.builder import LayerBuilder  # imports pydantic, so only if there is a file
 
-        builder = Builder()
-        layers = [layer for origin in files for layer in builder.layers(origin)]
+        builder = LayerBuilder()
+        layers = [layer for file in files for layer in builder.layers(file)]
         return cls(layers, builder.sources, stamps | builder.stamps)
 
-    def bind(self, flags: Grants, identity: Identity | None = None, principal: Person | None = None) -> Policy:
+    def bind(self, flags: Grants, identity: Identity | None = None, principal: Principal | None = None) -> Policy:
         """The policy for one server and one principal. Raises UsageError if layers conflict or a ceiling is passed."""
-        layers = self.layers
-        if any(layer.scopes for layer in layers):
-            from mcpguard.policy import servers
-
-            principal = principal or servers.Person.current()
-            layers = [layer for layer in layers if layer.applies(identity, principal)]
+        principal = principal or UnixAccount()
+        layers = [layer for layer in self.layers if layer.applies(identity, principal)]
         return Policy(layers, flags, self.sources, self.stamps)
 
 
 def load_policy(
-    sources: Sequence[str],
+    references: Sequence[str],
     flags: Grants,
     identity: Identity | None = None,
     *,
     organisation: Path | None = folders.ORGANISATION,
-    person: Person | None = None,
+    principal: Principal | None = None,
 ) -> Policy:
     """Reads the files and binds them in one step."""
-    return PolicyFiles.read(sources, organisation=organisation).bind(flags, identity, person)
+    return PolicyFiles.read(references, organisation=organisation).bind(flags, identity, principal)
 
 
 def with_earlier_own_layers(organisation: Policy, earlier: Policy, flags: Grants) -> Policy:
-    """A user's broken edit must not hold back the organisation's change."""
+    """The organisation's new layers with the user's old ones, so that a user's broken edit holds nothing back."""
     own = [layer for layer in earlier.layers if not layer.is_organisation]
     sources = [*organisation.sources, *(source for source in earlier.sources if not source.is_organisation)]
     # The earlier stamps keep it stale, so that the user's next edit is seen.

@@ -1,13 +1,15 @@
-"""The values that a policy hands out. `Policy` is in `engine` and `load_policy` in `loading`; all three are light."""
+"""Decisions, the facts that they may use, and the other values that a policy hands out."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, Protocol
 
 Kind = Literal["tool", "resource", "prompt"]
 KINDS: tuple[Kind, ...] = ("tool", "resource", "prompt")
+Definition = Mapping[str, Any] | None
+"""A tool as it was pinned, or None if it was never listed."""
 CATEGORIES = ("secrets", "hidden_text", "injection", "pii")
 
 
@@ -27,6 +29,8 @@ class Action(StrEnum):
 
 @dataclass(frozen=True)
 class RuleRef:
+    """A rule or a setting, by its name and where it is written."""
+
     id: str
     file: str
     line: int
@@ -39,13 +43,6 @@ class RuleRef:
 
     def __str__(self) -> str:
         return f"{self.id} ({self.place})"
-
-
-class Stated(NamedTuple):
-    """A setting's value, and where it was written."""
-
-    value: Any
-    rule: RuleRef
 
 
 def built_in(setting: str) -> RuleRef:
@@ -76,7 +73,7 @@ def decision(effect: Effect, rules: Iterable[RuleRef], detail: str = "") -> Deci
 
 
 def strictest(enforced: Sequence[Decision], observed: Sequence[Decision]) -> Decision:
-    """The layers' verdicts as one."""
+    """Combines the layers' decisions: deny beats ask, and ask beats allow."""
     if len(enforced) == 1 and not observed:
         return enforced[0]
     effects = [verdict.effect for verdict in enforced]
@@ -119,6 +116,8 @@ class Facts(Files, Protocol):
 
 @dataclass(frozen=True)
 class Pattern:
+    """One of the user's own expressions under `input` or `output`."""
+
     key: str
     """Unique across layers."""
     matches: str
@@ -166,6 +165,8 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Source:
+    """A policy file's text, as the log records it."""
+
     path: str
     text: str
     digest: str

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from mcpguard.errors import UsageError
-from mcpguard.policy.sources import read_text
-from mcpguard.policy.urls import parse_url
+from mcpguard.network.urls import parse_url
+from mcpguard.policy.load.sources import read_text
 from mcpguard.terminal import printable
 
 _VARIABLE = re.compile(r"\{([\w.-]++)\}")
@@ -100,7 +100,7 @@ def _comment(text: str) -> str:
 
 
 def draft_from(path: str) -> Draft:
-    """From the first package that the sandbox can start, or else a remote, or else an image."""
+    """Drafts from the entry's first package that the sandbox can start, or else its remote, or else its image."""
     server = _read(path)
     draft = Draft(server.name)
     stdio = [package for package in server.packages or () if package.transport.type.lower() == "stdio"]
@@ -124,8 +124,8 @@ def _read(path: str) -> _Server:
         entry = json.loads(read_text(path))
         # The Registry's API wraps an entry in {"server": ...}.
         return _Server.model_validate(entry.get("server", entry) if isinstance(entry, dict) else entry)
-    except ValidationError as faults:
-        error = faults.errors()[0]
+    except ValidationError as errors:
+        error = errors.errors()[0]
         cause = "expected an object" if error["type"] == "model_type" else error["msg"]
         place = ".".join(map(str, error["loc"])) or "the entry"
         raise UsageError(f"{path}: {place}: {cause}\nGive one server's server.json.") from None

@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
 
-from mcpguard.policy.globs import Names, is_literal
-from mcpguard.policy.matchers import Matcher, Scene, Truth
-from mcpguard.policy.model import Effect, Facts, Kind, RuleRef
-from mcpguard.policy.selectors import Gap, Selected, Selector
-from mcpguard.policy.spelling import fold, name_readings
+from mcpguard.policy.globs import GlobSet, is_literal
+from mcpguard.policy.match.matchers import Matcher, PathResolver, Truth
+from mcpguard.policy.match.selectors import NoValue, Selected, Selector
+from mcpguard.policy.match.spelling import fold, name_readings
+from mcpguard.policy.model import Definition, Effect, Facts, Kind, RuleRef
 
 HINT_DEFAULTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
 Hints = frozenset[tuple[str, bool]]
@@ -17,7 +16,7 @@ Hints = frozenset[tuple[str, bool]]
 _UNKNOWN_HINTS: Hints = frozenset((hint, answer) for hint in HINT_DEFAULTS for answer in (True, False))
 
 
-def hints_of(definition: Mapping[str, Any] | None) -> Hints:
+def hints_of(definition: Definition) -> Hints:
     if definition is None:
         return _UNKNOWN_HINTS
     given = definition.get("annotations")
@@ -27,26 +26,28 @@ def hints_of(definition: Mapping[str, Any] | None) -> Hints:
 
 @cache
 def _hints(*stated: bool | str | None) -> Hints:
-    """The protocol's defaults fill in what is missing, and a read-only tool destroys nothing."""
+    """Fills in the protocol's defaults. A read-only tool counts as not destructive unless it says otherwise."""
     given = {hint: answer for hint, answer in zip(HINT_DEFAULTS, stated, strict=True) if answer is not None}
     answers = HINT_DEFAULTS | {"destructiveHint": given.get("readOnlyHint") is not True} | given
     return frozenset((hint, answer) for hint, answer in _UNKNOWN_HINTS if answers[hint] in (answer, "unknown"))
 
 
-class Call(Scene):
-    __slots__ = ("_selected", "arguments", "facts", "schema")
+class Arguments:
+    """One call's arguments, with what the rules have found out about them so far."""
 
-    def __init__(self, arguments: object, facts: Facts, definition: Mapping[str, Any] | None) -> None:
-        super().__init__(facts)
+    __slots__ = ("_selected", "facts", "paths", "schema", "value")
+
+    def __init__(self, value: object, facts: Facts, definition: Definition) -> None:
+        self.value = value
         self.facts = facts
-        self.arguments = arguments
+        self.paths = PathResolver(facts)
         self.schema = definition and definition.get("inputSchema")
         self._selected: dict[tuple[str, bool], list[Selected]] = {}
 
     def select(self, selector: Selector, strict: bool) -> list[Selected]:
         key = (selector.text, strict)
         if key not in self._selected:
-            self._selected[key] = selector.select(self.arguments, strict=strict)
+            self._selected[key] = selector.select(self.value, strict=strict)
         return self._selected[key]
 
 
@@ -60,34 +61,34 @@ class Condition:
     negated: bool
     """The matcher holds a `not`, so a missing key is unknown."""
     text: str
-    """For people."""
+    """The condition in words, for refusals and `policy explain`."""
     key: str
     """Equal for conditions that mean the same."""
     line: int
 
-    def holds_for_all(self, call: Call) -> bool:
-        """As `allow` reads it: something is selected, and every value passes."""
+    def holds_for_all(self, arguments: Arguments) -> bool:
+        """The test of an `allow` rule: the key selects something, and every value passes."""
         is_present = False
-        for value, loose in call.select(self.selector, True):
-            if value is Gap.ABSENT:
+        for value, loose in arguments.select(self.selector, True):
+            if value is NoValue.ABSENT:
                 if not self.optional:
                     return False
             elif not loose or self.matcher.fits(value):
-                if value is Gap.DOUBTFUL or self.matcher.test(value, call) is not Truth.YES:
+                if value is NoValue.AMBIGUOUS or self.matcher.test(value, arguments.paths) is not Truth.YES:
                     return False
                 is_present = True
         if not is_present:
             return self.optional
-        return not call.schema or self.selector.is_declared(call.schema, call.arguments)
+        return not arguments.schema or self.selector.is_declared(arguments.schema, arguments.value)
 
-    def holds_for_any(self, call: Call) -> Truth:
-        """As `deny` reads it."""
+    def holds_for_any(self, arguments: Arguments) -> Truth:
+        """The test of a `deny` or `ask` rule: any one value is enough."""
         truth = Truth.NO
-        for value, loose in call.select(self.selector, False):
-            if value is Gap.DOUBTFUL or (value is Gap.ABSENT and self.absence_is_unknown):
+        for value, loose in arguments.select(self.selector, False):
+            if value is NoValue.AMBIGUOUS or (value is NoValue.ABSENT and self.absence_is_unknown):
                 truth = Truth.UNKNOWN
-            elif value is not Gap.ABSENT and (not loose or self.matcher.fits(value)):
-                truth = max(truth, self.matcher.test(value, call))
+            elif value is not NoValue.ABSENT and (not loose or self.matcher.fits(value)):
+                truth = max(truth, self.matcher.test(value, arguments.paths))
                 if truth is Truth.YES:
                     break
         return truth
@@ -99,6 +100,8 @@ class Condition:
 
 @dataclass(frozen=True)
 class Budget:
+    """A rule's `rate` or `max_calls`."""
+
     key: str
     calls: int
     within: float | None
@@ -118,30 +121,32 @@ class Rule:
     exceptions: Sequence[str] = ()
 
     @cached_property
-    def _excepted(self) -> tuple[Names, Names]:
-        return Names(self.exceptions), Names([fold(glob) for glob in self.exceptions])
+    def _excepted(self) -> tuple[GlobSet, GlobSet]:
+        return GlobSet(self.exceptions), GlobSet([fold(glob) for glob in self.exceptions])
 
-    def leaves_out(self, name: str, *, in_any_spelling: bool) -> bool:
+    def excepts(self, name: str, *, in_any_spelling: bool) -> bool:
         if not self.exceptions:
             return False
         exact, folded = self._excepted
         return any(map(folded.matching, name_readings(name))) if in_any_spelling else bool(exact.matching(name))
 
     def can_open(self, glob: str) -> bool:
-        """`ask` opens only what it names outright, on terms that no server can bring about."""
+        """Whether this rule can lift a default denial. `ask` can only for a literal name, on no server's word."""
         if self.effect is Effect.ASK:
             return is_literal(glob) and not self.after and not self.hints
         return self.effect is Effect.ALLOW
 
-    def permits(self, call: Call) -> bool:
-        return all(condition.holds_for_all(call) for condition in self.conditions)
+    def surely_matches(self, arguments: Arguments) -> bool:
+        """The test for letting a call through."""
+        return all(condition.holds_for_all(arguments) for condition in self.conditions)
 
-    def catches(self, call: Call) -> Truth:
-        if self.after and not self.after <= call.facts.labels():
+    def may_match(self, arguments: Arguments) -> Truth:
+        """The test for refusing a call, asking about it or counting it."""
+        if self.after and not self.after <= arguments.facts.labels():
             return Truth.NO
         truth = Truth.YES
         for condition in self.conditions:
-            truth = min(truth, condition.holds_for_any(call))
+            truth = min(truth, condition.holds_for_any(arguments))
             if truth is Truth.NO:
                 break
         return truth

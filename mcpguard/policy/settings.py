@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from mcpguard.errors import UsageError
 from mcpguard.grants import Grants
@@ -19,14 +18,15 @@ from mcpguard.policy.model import (
     Pattern,
     RuleRef,
     Sampling,
-    Stated,
     built_in,
 )
 
 if TYPE_CHECKING:
-    from mcpguard.policy.layer import Layer
+    from mcpguard.policy.layers import Layer
 
-Settings = TypeVar("Settings", Limits, Sampling, Audit)
+T = TypeVar("T")
+Amount = TypeVar("Amount", int, float)
+Direction = Literal["input", "output"]
 
 _DEFAULT_ACTIONS = {
     "input.secrets": Action.ASK,
@@ -36,118 +36,131 @@ _DEFAULT_ACTIONS = {
 }
 
 
-def stated(layers: Sequence[Layer], key: str) -> list[Stated]:
-    return [layer.settings[key] for layer in layers if key in layer.settings]
+def _stated(values: Iterable[T | None]) -> list[T]:
+    return [value for value in values if value is not None]
 
 
-def values(layers: Sequence[Layer], key: str) -> list[Any]:
-    return [setting.value for setting in stated(layers, key)]
+def _lowest(values: Iterable[Amount | None]) -> Amount | None:
+    return min(_stated(values), default=None)
 
 
-def _items(layers: Sequence[Layer], key: str) -> list[Any]:
-    return [item.value for layer in layers for item in layer.lists.get(key, ())]
+def _joined(lists: Iterable[Sequence[T] | None], flags: Sequence[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys([*(item for items in _stated(lists) for item in items), *flags]))
 
 
-def _agreed(settings: Sequence[Stated]) -> Any:
-    """The value of a setting that has no strictest."""
-    for other in settings[1:]:
-        if other.value != settings[0].value:
+def _agreed(values: Iterable[tuple[Layer, str | None]], *path: str) -> str | None:
+    """The value of a setting that has no strictest choice. Raises UsageError if layers differ on it."""
+    stated = [(layer.places[path], value) for layer, value in values if value is not None]
+    for rule, value in stated[1:]:
+        if value != stated[0][1]:
             raise UsageError(
-                f"{other.rule.place}: {other.rule.id} differs from the one at {settings[0].rule.place}\n"
+                f"{rule.place}: {rule.id} differs from the one at {stated[0][0].place}\n"
                 "A server can have only one. Remove either."
             )
-    return settings[0].value if settings else None
+    return stated[0][1] if stated else None
 
 
-def lowest(defaults: Settings, layers: Sequence[Layer], section: str, *names: str) -> Settings:
-    found = {name: values(layers, f"{section}.{name}") for name in names}
-    return replace(defaults, **{name: min(given) for name, given in found.items() if given})
+def limits(layers: Sequence[Layer]) -> Limits:
+    return Limits(
+        _lowest(layer.settings.limits.message_size for layer in layers) or Limits.message_size,
+        _lowest(layer.settings.limits.call_timeout for layer in layers) or Limits.call_timeout,
+    )
+
+
+def sampling(layers: Sequence[Layer]) -> Sampling:
+    return Sampling(_lowest(layer.settings.sampling.max_tokens for layer in layers) or Sampling.max_tokens)
+
+
+def pins(layers: Sequence[Layer]) -> bool:
+    return any(_stated(layer.settings.pins for layer in layers) or [True])
 
 
 def audit(layers: Sequence[Layer]) -> Audit:
     # Neither choice is the stricter: an organisation may need the bodies, or need them gone.
-    organisation = [layer for layer in layers if layer.is_organisation]
-    content = values(organisation, "audit.content") or values(layers, "audit.content")
-    directory = _agreed(stated(layers, "audit.directory"))
-    chosen = Audit(
+    content = _stated(layer.settings.audit.content for layer in layers if layer.is_organisation)
+    content = content or _stated(layer.settings.audit.content for layer in layers)
+    directory = _agreed(((layer, layer.settings.audit.directory) for layer in layers), "audit", "directory")
+    return Audit(
         content="metadata" if "metadata" in content else "redacted",
-        directory=directory and Path(directory),
-        otlp=_agreed(stated(layers, "audit.otlp")),
+        max_size=_lowest(layer.settings.audit.max_size for layer in layers) or Audit.max_size,
+        directory=Path(directory) if directory else None,
+        otlp=_agreed(((layer, layer.settings.audit.otlp) for layer in layers), "audit", "otlp"),
     )
-    return lowest(chosen, layers, "audit", "max_size")
 
 
-def content(enforcing: Sequence[Layer], observing: Sequence[Layer], direction: str) -> ContentRules:
+def content(enforcing: Sequence[Layer], observing: Sequence[Layer], direction: Direction) -> ContentRules:
+    def actions(layers: Sequence[Layer], category: str) -> list[tuple[Action, RuleRef]]:
+        chosen = [(layer, getattr(getattr(layer.settings, direction), category)) for layer in layers]
+        return [(action, layer.places[direction, category]) for layer, action in chosen if action]
+
     enforced, observed = {}, {}
     for category in CATEGORIES:
         key = f"{direction}.{category}"
-        default = Stated(_DEFAULT_ACTIONS.get(key, Action.ALLOW), built_in(key))
-        enforced[category] = _actions(stated(enforcing, key) or [default])
-        observed[category] = _actions(stated(observing, key))
+        default = (_DEFAULT_ACTIONS.get(key, Action.ALLOW), built_in(key))
+        enforced[category] = _by_action(actions(enforcing, category) or [default])
+        observed[category] = _by_action(actions(observing, category))
+    return ContentRules(enforced, observed, _patterns([*enforcing, *observing], direction))
+
+
+def _by_action(chosen: Sequence[tuple[Action, RuleRef]]) -> Actions:
+    found = {action: tuple(rule for each, rule in chosen if each is action) for action in Action}
+    return {action: rules for action, rules in found.items() if rules and action is not Action.ALLOW}
+
+
+def _patterns(layers: Sequence[Layer], direction: Direction) -> tuple[Pattern, ...]:
     patterns: dict[str, Pattern] = {}
-    for layer in (*enforcing, *observing):
-        for keys, rule in layer.lists.get(f"{direction}.patterns", ()):
-            key = name = keys.get("id", "pattern")
+    for layer in layers:
+        section = layer.settings.input if direction == "input" else layer.settings.output
+        for index, model in enumerate(section.patterns or ()):
+            key = name = model.id or "pattern"
             while key in patterns:
                 key = f"{name}-{len(patterns) + 1}" if key == name else f"{key}x"
-            if (action := Action(keys.get("action", "redact"))) is not Action.ALLOW:
-                rule = RuleRef(keys.get("id", rule.id), rule.file, rule.line, keys.get("reason"))
-                patterns[key] = Pattern(key, keys["matches"], action, rule, layer.observes)
-    return ContentRules(enforced, observed, tuple(patterns.values()))
-
-
-def _actions(settings: Sequence[Stated]) -> Actions:
-    actions = [action for action in Action if action is not Action.ALLOW]
-    found = {action: tuple(rule for value, rule in settings if value == action) for action in actions}
-    return {action: rules for action, rules in found.items() if rules}
+            if model.action is not Action.ALLOW:
+                place = layer.places[direction, "patterns", index]
+                rule = RuleRef(model.id or place.id, place.file, place.line, model.reason)
+                patterns[key] = Pattern(key, model.matches, model.action, rule, layer.observes)
+    return tuple(patterns.values())
 
 
 class Elicitation:
     def __init__(self, layers: Sequence[Layer]) -> None:
-        key = "elicitation.urls"
-        self._lists = [_items([layer], key) for layer in layers if key in layer.lists]
+        self._lists = _stated(layer.settings.elicitation.urls for layer in layers)
 
     def allows_url(self, url: str) -> bool:
-        """A web address whose host is beyond doubt, and in every layer's list."""
-        from mcpguard.policy.urls import Hosts, parse_url
+        """Whether this is a web address whose host is beyond doubt, and in every layer's list."""
+        from mcpguard.network.urls import UrlHosts, parse_url
 
         parsed = parse_url(url)
         if parsed is None or parsed.scheme not in ("http", "https"):
             return False
-        return all(Hosts(hosts).matching(parsed) for hosts in self._lists)
+        return all(UrlHosts(hosts).names(parsed) for hosts in self._lists)
 
 
 def grants(layers: Sequence[Layer], flags: Grants) -> Grants:
-    """An observing layer's grants count too: trying out its rules must not starve the server."""
-    enforcing = [layer for layer in layers if not layer.observes]
-    variables = [variable.partition("=") for variable in _items(layers, "sandbox.env")]
-    profiles = [setting for setting in stated(layers, "sandbox.profile") if setting.value != "default"]
-    protect = values(enforcing, "sandbox.protect") or values(layers, "sandbox.protect") or [flags.protect]
-    scripts = values(enforcing, "sandbox.install_scripts") or values(layers, "sandbox.install_scripts")
+    """The sum of the flags and all layers. An observing layer's grants count too, so that its server can work."""
+    every = [layer.settings.sandbox for layer in layers]
+    enforced = [layer.settings.sandbox for layer in layers if not layer.observes]
+    ceilings = [ceiling for layer in layers if not layer.observes for ceiling in layer.ceilings]
+    variables = [variable.partition("=") for each in every for variable in each.env or ()]
+    profiles = [(layer, name) for layer in layers if (name := layer.settings.sandbox.profile) != "default"]
+    protect = _stated(each.protect for each in enforced) or _stated(each.protect for each in every)
+    scripts = _stated(each.install_scripts for each in enforced) or _stated(each.install_scripts for each in every)
+    network_ceilings = [tuple(each.network) for each in ceilings if each.network is not None]
     return Grants(
-        profile=_agreed(profiles) or flags.profile,
-        read=tuple(dict.fromkeys([*_items(layers, "sandbox.read"), *flags.read])),
-        write=tuple(dict.fromkeys([*_items(layers, "sandbox.write"), *flags.write])),
-        network=tuple(dict.fromkeys([*_items(layers, "sandbox.network"), *flags.network])),
-        env=tuple(dict.fromkeys([*(name for name, is_set, _ in variables if not is_set), *flags.env])),
+        profile=_agreed(profiles, "sandbox", "profile") or flags.profile,
+        read=_joined((each.read for each in every), flags.read),
+        write=_joined((each.write for each in every), flags.write),
+        network=_joined((each.network for each in every), flags.network),
+        env=_joined([[name for name, is_set, _ in variables if not is_set]], flags.env),
         # The organisation's layers come first, and have the last word.
         settings={**flags.settings, **{name: value for name, is_set, value in reversed(variables) if is_set}},
-        memory=_limit(enforcing, "memory", flags.memory),
-        processes=_limit(enforcing, "processes", flags.processes),
-        protect=any(protect),
+        memory=_lowest([flags.memory, *(each.limits.memory for each in enforced)]),
+        processes=_lowest([flags.processes, *(each.limits.processes for each in enforced)]),
+        disk=_lowest([flags.disk, *(each.limits.disk for each in enforced)]),
+        protect=any(protect or [flags.protect]),
         install_scripts=all(scripts or [flags.install_scripts]),
-        memory_ceiling=flags.memory_ceiling or _lowest_ceiling(enforcing, "memory"),
-        processes_ceiling=flags.processes_ceiling or _lowest_ceiling(enforcing, "processes"),
-        disk=_limit(enforcing, "disk", flags.disk),
-        disk_ceiling=flags.disk_ceiling or _lowest_ceiling(enforcing, "disk"),
+        memory_ceiling=flags.memory_ceiling or _lowest(each.memory for each in ceilings),
+        processes_ceiling=flags.processes_ceiling or _lowest(each.processes for each in ceilings),
+        disk_ceiling=flags.disk_ceiling or _lowest(each.disk for each in ceilings),
+        network_ceilings=_joined([flags.network_ceilings], network_ceilings),
     )
-
-
-def _limit(layers: Sequence[Layer], name: str, flag: int | None) -> int | None:
-    limits: list[int] = [*values(layers, f"sandbox.limits.{name}"), *filter(None, [flag])]
-    return min(limits, default=None)
-
-
-def _lowest_ceiling(layers: Sequence[Layer], name: str) -> int | None:
-    ceilings: list[int | None] = [getattr(ceiling, name) for layer in layers for ceiling in layer.ceilings]
-    return min(filter(None, ceilings), default=None)

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from mcpguard.errors import UsageError
 
-_MOST_LINKS = 40  # as the kernel
+_MAX_SYMLINKS = 40  # as the kernel
 
 
 class Trust:
+    """Knows which accounts count as administrators of the organisation's folder."""
+
     def __init__(self, organisation: Path) -> None:
         # Whoever owns the folder above the organisation's could replace it anyway. For /etc, that is root.
         self._owners = {0, os.stat("/").st_uid, organisation.parent.stat().st_uid}
@@ -29,7 +31,7 @@ class Trust:
                 raise _untrusted(path, f"{step} is writable by others", f"chmod go-w {step}")
 
     def resolve(self, path: str) -> str:
-        """Otherwise a user could widen `~/projects` by making it a link to `/`."""
+        """Follows only an administrator's symlinks, or a user could widen `~/projects` by linking it to `/`."""
         *_, (last, _) = self._walk(path, every_link=False)
         return last
 
@@ -42,7 +44,7 @@ class Trust:
             except OSError:
                 status = None
             yield step, status
-            if status and stat.S_ISLNK(status.st_mode) and links < _MOST_LINKS:
+            if status and stat.S_ISLNK(status.st_mode) and links < _MAX_SYMLINKS:
                 if not every_link and status.st_uid not in self._owners:
                     yield os.path.join(step, *pending[::-1]), None
                     return

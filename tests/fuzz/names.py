@@ -3,11 +3,16 @@
 import contextlib
 import ssl
 from ipaddress import ip_address
+from unittest import mock
 
+import dns.message
 import h11
 
-from mcpguard.network import dns
+from mcpguard.network.access import Access
+from mcpguard.network.events import NetworkEvents
+from mcpguard.network.hosts import HostGrant
 from mcpguard.network.inspection import Forwarder, Inspector, Refused
+from mcpguard.network.nameserver import NameServer
 from tests.fuzz.mutation import splits
 
 GRANTED = "a.example"
@@ -34,7 +39,7 @@ def _hello(name):
 
 
 def check(data):
-    _check_query(data)
+    check_query(data)
     for public_web in (False, True):
         outcomes = [_inspect(Inspector(_judge, public_web=public_web), pieces) for pieces in splits(data)]
         assert len({refused for _, refused in outcomes}) == 1
@@ -75,14 +80,20 @@ def _first_host(sent):
     return host and host.lower().partition(b":")[0].strip(b"[]").removesuffix(b".")
 
 
-def _check_query(data):
+class _Resolver:
+    def resolve(self, name):
+        assert name == GRANTED or name.endswith("localhost")
+        return [ip_address(f"192.0.2.{n}") for n in range(40)] + [ip_address(f"2001:db8::{n}") for n in range(40)]
+
+
+def check_query(data):
+    names = NameServer(Access([HostGrant(GRANTED)]), _Resolver(), NetworkEvents(lambda _: None))
     try:
-        query = dns.parse(data)
+        # SRV and TXT queries go to the system's resolver, and no fuzzed query may leave the process.
+        with mock.patch("dns.resolver.resolve", return_value=[]):
+            reply = names.answer(data, 512)
     except ValueError:
         return
-    assert query.question == b"".join(bytes([len(label)]) + label for label in query.labels) + query.question[-5:]
-    assert query.name != GRANTED or len(query.labels) == 2
-    reply = dns.reply(query, dns.Code.OK, [ip_address("192.0.2.1"), ip_address("2001:db8::1")] * 40)
     assert len(reply) <= 512
     assert reply[:2] == data[:2]
-    assert dns.readdressed(reply, query) == reply
+    assert len(dns.message.from_wire(reply).question) == 1

@@ -6,8 +6,9 @@ import select
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from mcpguard.grants import Grants, HostGrant
+from mcpguard.grants import Grants
 from mcpguard.launch import programs
+from mcpguard.network.hosts import HostGrant
 from mcpguard.sandbox.launch import launch
 
 

@@ -8,14 +8,14 @@ import http.server
 import socket
 import socketserver
 import ssl
-import struct
 import subprocess
 import sys
 import threading
-from ipaddress import ip_address
 from pathlib import Path
 
-from mcpguard.network import dns
+import dns.message
+import dns.rcode
+import dns.rrset
 
 ADDRESS = "93.184.215.14"
 NAMES = ("api.test", "other.test")
@@ -30,14 +30,17 @@ def note(file, line):
 
 class Names(socketserver.BaseRequestHandler):
     def handle(self):
-        query = dns.parse(self.request[0])
-        note("lookups", query.name)
-        code, addresses = (dns.Code.OK, [ip_address(ADDRESS)]) if query.name in NAMES else (dns.Code.NO_SUCH_NAME, [])
-        reply = dns.reply(query, code, addresses)
-        if query.type == dns.SRV:  # one answer: port 27017 of api.test
-            record = struct.pack("!HHHIH3H", 0xC00C, dns.SRV, dns.INTERNET, 30, 16, 0, 0, 27017) + b"\3api\4test\0"
-            reply = struct.pack("!6H", query.id, 0x8180, 1, 1, 0, 0) + query.question + record
-        self.request[1].sendto(reply, self.client_address)
+        query = dns.message.from_wire(self.request[0])
+        question, reply = query.question[0], dns.message.make_response(query, recursion_available=True)
+        name, record_type = question.name.to_text(omit_final_dot=True).lower(), question.rdtype.name
+        note("lookups", name)
+        if record_type == "SRV":
+            reply.answer.append(dns.rrset.from_text(question.name, 30, "IN", "SRV", "0 0 27017 api.test."))
+        elif name not in NAMES:
+            reply.set_rcode(dns.rcode.NXDOMAIN)
+        elif record_type == "A":
+            reply.answer.append(dns.rrset.from_text(question.name, 30, "IN", "A", ADDRESS))
+        self.request[1].sendto(reply.to_wire(), self.client_address)
 
 
 class Pages(http.server.BaseHTTPRequestHandler):

@@ -1,13 +1,13 @@
 """Listeners on loopback, and the bytes that clients send."""
 
 import contextlib
-import socket
 import socketserver
 import ssl
-import struct
 import threading
 
-from mcpguard.grants import HostGrant
+import dns.message
+
+from mcpguard.network.hosts import HostGrant
 
 
 def grants(*texts):
@@ -58,17 +58,12 @@ def client_hello(name):
     return sent.read()
 
 
-def dns_query(name, record_type=1):
-    labels = b"".join(bytes([len(label)]) + label for label in name.encode().split(b"."))
-    return struct.pack("!6H", 7, 0x0100, 1, 0, 0, 0) + labels + struct.pack("!BHH", 0, record_type, 1)
+def dns_query(name, record_type="A"):
+    return dns.message.make_query(name, record_type).to_wire()
 
 
 def dns_answers(query, reply):
-    """The reply's code and addresses."""
-    addresses, rest = [], reply[len(query) :]
-    while rest:
-        size = rest[11]
-        addresses.append(socket.inet_ntop(socket.AF_INET if size == 4 else socket.AF_INET6, rest[12 : 12 + size]))
-        rest = rest[12 + size :]
-    assert (reply[:2], int.from_bytes(reply[6:8])) == (query[:2], len(addresses))
-    return reply[3] & 15, addresses
+    """The reply's code and records."""
+    message = dns.message.from_wire(reply)
+    assert dns.message.from_wire(query).is_response(message)
+    return message.rcode(), [record.to_text() for records in message.answer for record in records]

@@ -1,4 +1,4 @@
-"""`Egress` with real sockets. Every listener is on loopback, and no test's lookup leaves the process."""
+"""`Gateway` with real sockets. Every listener is on loopback, and no test's lookup leaves the process."""
 
 import base64
 import contextlib
@@ -9,52 +9,83 @@ import socket
 import struct
 import threading
 import time
+from concurrent.futures import Future
 
 import pytest
+from dns.rcode import NXDOMAIN
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpguard.network import dns, gateway, settings
-from mcpguard.network.rules import destination
-from mcpguard.network.upstream import Proxies
+from mcpguard.network import dialer, gateway, settings
+from mcpguard.network.access import Access
+from mcpguard.network.dialer import Dialer
+from mcpguard.network.hosts import Target, destination
+from mcpguard.network.proxy import Proxies
+from tests.fuzz.names import check_query
 from tests.network.support import client_hello, dns_answers, dns_query, echo, grants, listening, read_all
 
 PUBLIC = "93.184.215.14"
 
 
+class Client:
+    """Asks a gateway for sockets as the supervisor does: each is served on a thread of its own."""
+
+    def __init__(self, gateway):
+        self._gateway = gateway
+
+    def connect(self, *target):
+        return self._handed_over(self._gateway.serve_tcp, *target)
+
+    def datagram_socket(self):
+        return self._handed_over(self._gateway.serve_udp)
+
+    def _handed_over(self, serve, *arguments):
+        outcome = Future()
+
+        def run():
+            try:
+                serve(*arguments, lambda theirs: outcome.set_result(theirs.dup()))
+            except OSError as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        return outcome.result(30)
+
+
 class World:
-    """Stands for DNS, and for routing: a dial to any other address than loopback is noted and lands on loopback."""
+    """Stands for DNS, and for routing: every dial is noted, and lands on a listener of the test's, on loopback."""
 
     def __init__(self, monkeypatch):
         self.records, self.looked_up, self.dialled, self.events = {}, [], [], []
+        self.own_ports, self.unreachable = set(), set()
+        connect = Dialer._connect
+
+        def dial(dialer, address, port, timeout):
+            self.dialled.append((address, port))
+            assert port in self.own_ports
+            if address in self.unreachable:
+                raise TimeoutError
+            return connect(dialer, "127.0.0.1", port, timeout)
+
         monkeypatch.setattr(socket, "getaddrinfo", self._look_up)
-        monkeypatch.setattr(socket, "create_connection", self._dial)
-        self.own_ports, self.silent, self.give_up = set(), set(), threading.Event()
+        monkeypatch.setattr(Dialer, "_connect", dial)
 
     def _look_up(self, name, *_, **__):
+        if name == "127.0.0.1":  # the proxy
+            return [(0, 0, 0, "", (name, 0))]
         self.looked_up.append(name.decode())
         if addresses := self.records.get(name.decode().removesuffix(".")):
             return [(0, 0, 0, "", (address, 0)) for address in addresses]
         raise socket.gaierror(socket.EAI_NONAME, "unknown")
 
-    def _dial(self, target, timeout):
-        self.dialled.append(target)
-        assert target[1] in self.own_ports
-        if target[0] in self.silent:
-            self.give_up.wait(30)
-            raise TimeoutError
-        with socket.socket() as connection:
-            connection.settimeout(timeout)
-            connection.connect(("127.0.0.1", target[1]))
-            return connection.dup()
-
-    def egress(self, *texts, **environ):
-        return gateway.Egress(grants(*texts), self.events.append, environ)
+    def egress(self, *texts, ceiling=None, **environ):
+        access = Access(grants(*texts), [grants(*ceiling)] if ceiling else [])
+        return Client(gateway.Gateway(access, self.events.append, environ))
 
 
 @pytest.fixture
 def world(monkeypatch):
-    monkeypatch.setattr(gateway, "_LONGEST_STALL", 30)  # so that a busy machine still reports a failed dial
+    monkeypatch.setattr(dialer, "MAX_STALL_SECONDS", 30)  # so that a busy machine still reports a failed dial
     return World(monkeypatch)
 
 
@@ -70,7 +101,7 @@ def listen(world):
         yield start
 
 
-def resolve(egress, name, record_type=dns.A):
+def resolve(egress, name, record_type="A"):
     query = dns_query(name, record_type)
     with egress.connect(socket.AF_INET, "127.0.0.1", 53) as resolver:
         resolver.sendall(len(query).to_bytes(2) + query)
@@ -98,7 +129,7 @@ def test_a_name_is_resolved_once_and_that_address_is_dialled(world, listen):
     egress = world.egress(f"api.example:{port}")
     assert resolve(egress, "API.example") == (0, [PUBLIC])
     world.records["api.example"] = ["127.0.0.1"]
-    assert resolve(egress, "api.example", dns.AAAA) == (0, ["2606:2800::1"])
+    assert resolve(egress, "api.example", "AAAA") == (0, ["2606:2800::1"])
 
     assert exchange(egress, f"::ffff:{PUBLIC}", port, b"ping") == b"ping"
 
@@ -106,30 +137,55 @@ def test_a_name_is_resolved_once_and_that_address_is_dialled(world, listen):
     assert world.events == [{"kind": "connection", "host": "api.example", "address": PUBLIC, "port": port, "count": 1}]
 
 
-@pytest.mark.parametrize("name", ["other.example", "api.example.other.example", "cdn.example", "a b.cdn.example"])
+@pytest.mark.parametrize("name", ["other.example", "api.example.other.example", "cdn.example", "a\\032b.cdn.example"])
 def test_other_names_are_never_looked_up(name, world):
-    assert resolve(world.egress("api.example", "*.cdn.example"), name) == (dns.Code.NO_SUCH_NAME, [])
+    assert resolve(world.egress("api.example", "*.cdn.example"), name) == (NXDOMAIN, [])
     assert world.looked_up == []
     assert [(event["kind"], event["host"]) for event in world.events] == [("refused_name", name)]
-    assert world.events[0].get("grant") == (None if " " in name else f"--net {name}")
+    assert world.events[0].get("grant") == (None if "032" in name else f"--net {name}")
 
 
 def test_ipv6_is_not_offered_where_the_system_prefers_ipv4(world):
     world.records["api.example"] = [PUBLIC, "2606:2800::1"]
-    assert resolve(world.egress("api.example"), "api.example", dns.AAAA) == (0, [])
+    assert resolve(world.egress("api.example"), "api.example", "AAAA") == (0, [])
 
 
-def test_a_slow_dial_does_not_hold_up_the_server_and_tries_only_granted_addresses(world, listen, monkeypatch):
-    monkeypatch.setattr(gateway, "_LONGEST_STALL", 0.01)
+def test_after_a_dead_address_only_granted_ones_of_the_name_are_tried(world, listen):
     port = listen(echo)
-    world.records["a.example"], world.silent = ["2606:2800::1", "10.0.0.1", PUBLIC], {"2606:2800::1"}
+    world.records["a.example"], world.unreachable = ["2606:2800::1", "10.0.0.1", PUBLIC], {"2606:2800::1"}
     egress = world.egress(f"*.example:{port}")
     resolve(egress, "a.example")
-    with egress.connect(socket.AF_INET6, "2606:2800::1", port) as connection:
-        connection.sendall(b"ping")
-        world.give_up.set()
-        assert connection.recv(4) == b"ping"
+    assert exchange(egress, "2606:2800::1", port, b"ping") == b"ping"
     assert world.dialled == [("2606:2800::1", port), (PUBLIC, port)]
+
+
+@pytest.mark.parametrize("answers", [True, False])
+def test_a_slow_dial_does_not_hold_up_the_server(answers, world, monkeypatch):
+    monkeypatch.setattr(dialer, "MAX_STALL_SECONDS", 0.01)
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener, socket.socket() as first_in_line:
+        first_in_line.connect(listener.getsockname())  # the full queue leaves the next one unanswered
+        world.own_ports.add(port := listener.getsockname()[1])
+        with world.egress(f"localhost:{port}").connect(socket.AF_INET, "127.0.0.1", port) as connection:
+            connection.sendall(b"\0ping")
+            assert world.events == []
+            if answers:
+                with listener.accept()[0], listener.accept()[0] as far_end:
+                    assert far_end.recv(5) == b"\0ping"
+            else:
+                listener.close()
+                with pytest.raises(ConnectionResetError):
+                    read_all(connection)
+
+
+def test_a_name_that_fits_a_wildcard_ceiling_gets_no_private_address(world, listen):
+    port = listen(echo)
+    world.records["a.example"] = ["10.0.0.1"]
+    with pytest.raises(PermissionError):
+        world.egress(f"a.example:{port}", ceiling=["*:*"]).connect(socket.AF_INET, "10.0.0.1", port)
+    assert world.dialled == []
+    assert "grant" not in world.events[0] and "ceiling" in world.events[0]["notice"]
+    for ceiling in (None, ["a.example:*"], ["*:*", "10.0.0.0/8:*"]):
+        assert exchange(world.egress(f"a.example:{port}", ceiling=ceiling), "10.0.0.1", port, b"ping") == b"ping"
 
 
 def test_an_address_from_the_hosts_file_is_resolved_and_checked_at_connect(world, listen):
@@ -150,15 +206,14 @@ def test_a_wildcards_names_get_no_search_domain_and_no_numbers(world):
     assert world.looked_up == ["a.example."]
 
 
-def test_a_dot_inside_a_label_is_no_boundary():
-    assert dns.parse(dns_query("a!cdn.example").replace(b"!", b".")).name == "a\\.cdn.example"
+def test_a_dot_inside_a_label_is_no_boundary(world):
+    assert resolve(world.egress("*.cdn.example"), "a\\.cdn.example") == (NXDOMAIN, [])
+    assert world.looked_up == []
 
 
 @given(st.integers(0, 30), st.binary(max_size=300))
 def test_damaged_queries_are_refused_or_answered_within_a_datagram(at, damage):
-    with contextlib.suppress(ValueError):
-        query = dns.parse(dns_query("a.example")[:at] + damage)
-        assert len(dns.reply(query, dns.Code.OK, [destination(PUBLIC)] * 99)) <= 512
+    check_query(dns_query("a.example")[:at] + damage)
 
 
 def test_the_stand_in_for_udp_reaches_only_the_resolver(world):
@@ -194,7 +249,15 @@ def test_a_refusal_names_the_grant_that_lifts_it(grant, address, needed, world, 
 
 def test_another_sites_name_never_reaches_a_granted_address(world, listen):
     received = []
-    port = listen(lambda connection: received.append(read_all(connection)))
+
+    def note(connection):
+        data = b""
+        with contextlib.suppress(ConnectionResetError):
+            while more := connection.recv(4096):
+                data += more
+        received.append(data)
+
+    port = listen(note)
     egress = world.egress(f"localhost:{port}")
     exchange(egress, "127.0.0.1", port, hello := client_hello("localhost"))
     with pytest.raises(OSError):
@@ -334,4 +397,4 @@ def test_a_database_port_is_dialled_directly_when_the_proxy_will_not_carry_it(pr
 )
 def test_no_proxy(no_proxy, direct):
     proxies = Proxies({"HTTPS_PROXY": "proxy.example:3128", "NO_PROXY": no_proxy})
-    assert (proxies.choose("a.corp.example", destination("10.0.0.1"), 443) is None) is direct
+    assert (proxies.choose(Target(destination("10.0.0.1"), 443, "a.corp.example")) is None) is direct

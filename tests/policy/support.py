@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from mcpguard.grants import Grants
-from mcpguard.policy.building import Builder
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.sources import Origin
+from mcpguard.policy.load.builder import LayerBuilder
+from mcpguard.policy.load.sources import PolicyFile
 
 
 @dataclass
@@ -35,8 +35,8 @@ def effect(policy, name, arguments=None, *, kind="tool", world=None, definition=
 
 def in_memory(*documents, flags=None):
     """A policy with one layer for each JSON value, for tests that need very many."""
-    builder, layers = Builder(), []
+    builder, layers = LayerBuilder(), []
     for number, document in enumerate(documents):
         files = {"policy.yaml": json.dumps(document, ensure_ascii=False)}
-        layers += builder.layers(Origin(f"/nowhere/{number}", None, files, "policy.yaml"))
+        layers += builder.layers(PolicyFile(f"/nowhere/{number}", None, files, "policy.yaml"))
     return Policy(layers, flags or Grants(), builder.sources, {})

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from mcpguard.policy import distribution
-from mcpguard.policy.bundle import Bundle
+from mcpguard.policy.organisation import signing
+from mcpguard.policy.organisation.folder import Bundle
 from tests.policy.support import effect
 
 
@@ -73,7 +73,7 @@ def edited(**changes):
 
 
 def signed_but_broken():
-    bundle = distribution.sign(Bundle(9, "a.yaml", {"a.yaml": "denny: []"}), Path("key"))
+    bundle = signing.sign(Bundle(9, "a.yaml", {"a.yaml": "denny: []"}), Path("key"))
     Path("broken.json").write_bytes(bundle.encode())
     return "broken.json"
 

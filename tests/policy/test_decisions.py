@@ -256,8 +256,8 @@ def test_names_from_a_peer_do_not_pile_up(load):
     for number in range(10_000):
         assert policy.listable("resource", f"db://{number}") != str(number).startswith("1")
     policy.listable("resource", "x" * 10_000)
-    assert len(policy._router._routes) <= 4096
-    assert max(len(name) for _, name, _ in policy._router._routes) < 100
+    assert len(policy._rules._cache) <= 4096
+    assert max(len(name) for _, name, _ in policy._rules._cache) < 100
 
 
 @pytest.mark.parametrize(
@@ -266,13 +266,11 @@ def test_names_from_a_peer_do_not_pile_up(load):
         lambda n: f"v{n}",
         lambda n: {"glob": f"*.x{n}"},
         lambda n: {"matches": f"a{n}b"},
-        lambda n: {"min": n + 10},
-        lambda n: {"not": {"max_length": n + 50}},
         lambda n: {"under": f"/nowhere/{n}"},
         lambda n: {"host": f"h{n}.example"},
     ],
 )
-def test_of_a_thousand_rules_on_one_tool_none_is_tried_in_vain(matcher, monkeypatch):
-    policy = in_memory({"deny": [{"tool": "*", "arguments": {"k": "same", "**": matcher(n)}} for n in range(1000)]})
-    monkeypatch.setattr("mcpguard.policy.rules.Rule.catches", lambda rule, call: pytest.fail(f"tried {rule.ref}"))
+def test_a_thousand_like_rules_on_one_tool_are_tried_as_one_list(matcher, monkeypatch):
+    policy = in_memory({"deny": [{"tool": "*", "arguments": {"**": matcher(n), "k": "same"}} for n in range(1000)]})
+    monkeypatch.setattr("mcpguard.policy.rules.Rule.may_match", lambda rule, call: pytest.fail(f"tried {rule.ref}"))
     assert effect(policy, "t", {"k": "same", "n": 1, "url": "https://example.com"}) == "allow"

@@ -30,7 +30,7 @@ def test_a_file_reached_twice_is_merged_once(load, write):
     for level in range(25):
         below = f"{level - 1}.yaml" if level else "base.yaml"
         write(f"extends: [{below}, ./{below}]", f"{level}.yaml")
-    assert len(load("extends: 24.yaml").layers[0].rulebook.rules) == 1
+    assert len(load("extends: 24.yaml").layers[0].rules.rules) == 1
 
 
 def test_layers_are_judged_apart(load):
@@ -94,6 +94,8 @@ def test_grants_add_up_and_limits_do_not(load):
         ("write: []", "read: /a", "write: /a"),
         ("network: ['*.example.com']", "network: ['*.a.example.com', b.example.com:443]", "network: example.com"),
         ("network: ['*.example.com']", "network: a.example.com", "network: a.example.com:22"),
+        ("network: ['*']", "network: a.example", "network: localhost"),
+        ("network: ['*', 10.0.0.0/8]", "network: 10.0.0.1", "network: 192.168.0.1"),
         ("network: [a.example]", "network: A.example.", "network: '*'"),
         ("network: ['a.example:80', 'a.example:443']", "network: a.example", "network: 'a.example:*'"),
         ("env: [GIT_*]", "env: GIT_DIR", "env: TOKEN"),

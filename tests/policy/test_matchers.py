@@ -254,6 +254,24 @@ def test_any_depth_tries_relative_paths_against_the_grants_and_the_working_direc
     assert answer(under, {"a": "File: notes", "b": "~5 minutes", "c": "a/../b" * 2000}, "**") == NO
 
 
+@pytest.mark.parametrize(
+    ("pattern", "host", "expected"),
+    [
+        *[
+            ("localhost", host, UNKNOWN)
+            for host in ("127.0.0.1", "127.9.9.9", "0.0.0.0", "[::1]", "[::]", "a.localhost")
+        ],
+        *[(pattern, "localhost", UNKNOWN) for pattern in ("127.0.0.1", "127.0.0.0/8", "::1", "127.0.0.2")],
+        *[("169.254.0.0/16", host, UNKNOWN) for host in ("[64:ff9b::a9fe:a9fe]", "[2002:a9fe:a9fe::]")],
+        ("localhost:3000", "127.0.0.1:3001", NO),
+        ("localhost", "10.0.0.1", NO),
+        ("*", "localhost", YES),
+    ],
+)
+def test_another_spelling_of_a_host_is_unknown(pattern, host, expected):
+    assert answer({"host": pattern}, {"v": f"http://{host}/"}) == expected
+
+
 def test_any_depth_gives_host_only_what_looks_like_a_url():
     assert answer({"host": "example.com"}, {"a": "hello", "b": "// note", "c": "https://example.com"}, "**") == YES
     assert answer({"host": "example.com"}, {"a": " ht\ttps:\\\\example.com"}, "**") == UNKNOWN

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from mcpguard.cli.policy_common import HypotheticalUser
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
 from mcpguard.launch.programs import identify
-from mcpguard.policy.servers import Person
 from tests.policy.support import effect
 from tests.support import MCPGUARD, NOBODY, program, require
 
@@ -191,7 +191,7 @@ def test_rules_by_user_and_group_go_by_the_user_id(load, write, monkeypatch):
     for name in ("USER", "LOGNAME", "SUDO_USER"):
         monkeypatch.setenv(name, "admin")
     assert [effect(load(), tool) for tool in "abcd"] == ["deny", "deny", "deny", "allow"]
-    admin = load(person=Person(frozenset({"admin"}), frozenset({"others"})))
+    admin = load(principal=HypotheticalUser("admin", ["others"]))
     assert [effect(admin, tool) for tool in "abcd"] == ["allow", "allow", "allow", "deny"]
 
 

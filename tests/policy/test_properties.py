@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from mcpguard.errors import UsageError
 from mcpguard.grants import Grants, HostGrant
-from mcpguard.policy.globs import Names
+from mcpguard.network.urls import parse_url
+from mcpguard.policy.globs import GlobSet
 from mcpguard.policy.model import CATEGORIES, Effect
-from mcpguard.policy.urls import parse_url
 from tests.policy.support import World, effect, in_memory
 
 one = st.sampled_from
@@ -192,7 +192,7 @@ def test_no_disguise_carries_a_denied_value_past_its_rule(tests, value, respell,
 @settings(max_examples=300)
 @given(st.text("ab*?.+(\n\u00e9", max_size=6), st.text("ab.+(\n/\u00e9", max_size=6))
 def test_name_globs_agree_with_fnmatch(glob, name):
-    assert bool(Names([glob]).matching(name)) == fnmatch.fnmatchcase(name, glob)
+    assert bool(GlobSet([glob]).matching(name)) == fnmatch.fnmatchcase(name, glob)
 
 
 @settings(max_examples=500)

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from mcpguard import folders
 from mcpguard.errors import UsageError
 from mcpguard.grants import Grants
-from mcpguard.policy.building import Builder
+from mcpguard.policy.load.builder import LayerBuilder
+from mcpguard.policy.load.schema import json_schema
+from mcpguard.policy.load.sources import PolicyFile
 from mcpguard.policy.loading import load_policy
-from mcpguard.policy.schema import json_schema
-from mcpguard.policy.sources import Origin
 from tests.policy.support import World, effect
 
 CLEAN = """\
@@ -189,11 +189,11 @@ def test_a_damaged_policy_loads_or_gives_a_usage_error(text, edits):
         at = int(place * len(text))
         text = text[:at] + scrap + text[at + cut :]
     try:
-        layers = Builder().layers(Origin("/nowhere/p", None, {"p.yaml": text}, "p.yaml"))
+        layers = LayerBuilder().layers(PolicyFile("/nowhere/p", None, {"p.yaml": text}, "p.yaml"))
     except UsageError as error:
         assert str(error).startswith("/nowhere/p#p.yaml:")
     else:
-        assert layers[0].rulebook.plan("tool", "fetch", frozenset())
+        assert layers[0].rules.rule_set("tool", "fetch", frozenset())
 
 
 def test_the_json_schema_accepts_the_shipped_policies_and_refuses_typos():

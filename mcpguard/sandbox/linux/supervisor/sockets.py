@@ -7,6 +7,8 @@ import struct
 import sys
 import threading
 from collections.abc import Callable
+from functools import cached_property
+from queue import SimpleQueue
 
 from mcpguard.sandbox.linux.supervisor import kernel
 from mcpguard.sandbox.linux.supervisor.calls import Call, Refusal, failure
@@ -15,8 +17,8 @@ from mcpguard.sandbox.linux.supervisor.unix_sockets import UnixSockets
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mcpguard.grants import HostGrant
-    from mcpguard.network.gateway import Egress
+    from mcpguard.network.access import Access
+    from mcpguard.network.gateway import Gateway
     from mcpguard.sandbox.linux.supervisor.orders import Walls
 
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
@@ -24,7 +26,8 @@ _UNIX_KINDS = {b"UNIX-STREAM\0": socket.SOCK_STREAM, b"UNIX\0": socket.SOCK_SEQP
 _TYPE_MASK = 0xF
 _SO_NETNS_COOKIE = 71
 _MAX_ADDRESS = 128
-_MAX_DIALS = 256
+_MAX_THREADS = 768  # the gateway's connections, and half as many again that are being judged
+_MAX_IDLE_THREADS = 8
 _DNS_PORT = 53
 _OWN_ADDRESSES = ("127.0.0.1", "::1", "0.0.0.0", "::")
 # What clients set before they connect.
@@ -34,13 +37,50 @@ _KEPT_OPTIONS = (
 )
 
 
+class _Threads:
+    """Runs each job on a thread of its own. A few are kept for the next job, and none starts before it is needed."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._started = self._idle = 0
+
+    def run(self, job: Callable[[], None]) -> None:
+        with self._lock:
+            if self._idle:
+                self._idle -= 1
+            elif self._started >= _MAX_THREADS:
+                raise failure(errno.EAGAIN)
+            else:
+                try:
+                    threading.Thread(target=self._work, daemon=True).start()
+                except RuntimeError:
+                    raise failure(errno.EAGAIN) from None
+                self._started += 1
+        self._jobs.put(job)
+
+    def _work(self) -> None:
+        try:
+            while True:
+                self._jobs.get()()
+                with self._lock:
+                    if self._idle >= _MAX_IDLE_THREADS:
+                        return
+                    self._idle += 1
+        finally:
+            with self._lock:
+                self._started -= 1
+
+
 class Sockets:
+    """No handler blocks the supervisor's loop: what may wait runs on another thread."""
+
     def __init__(self, walls: "Walls", events: Events) -> None:
         self._walls, self._events = walls, events
         self._has_mounts = walls["mounts"] is not None
-        self._egress: Egress | None = None
-        self._egress_lock = threading.Lock()
-        self._dials = threading.Semaphore(_MAX_DIALS)
+        self._gateway: Gateway | None = None
+        self._gateway_lock = threading.Lock()
+        self._threads = _Threads()
         self._unix = UnixSockets(walls["private"], has_mounts=self._has_mounts)
         self._own_ports: set[int] = set()
         self.handlers: dict[str, Callable[[Call], None]] = {
@@ -53,7 +93,7 @@ class Sockets:
     def _create(self, call: Call) -> None:
         family, kind, protocol = call.integer(0), call.integer(1) & _TYPE_MASK, call.integer(2)
         if family in _INTERNET and kind == socket.SOCK_DGRAM and protocol in (0, socket.IPPROTO_UDP):
-            self._in_background(call, self._stand_in_for_udp)
+            self._in_background(call, self._create_udp)
             return
         is_tcp = family in _INTERNET and kind == socket.SOCK_STREAM and protocol in (0, socket.IPPROTO_TCP)
         # A datagram socket, even one of a pair, can send to any address without connect().
@@ -65,12 +105,11 @@ class Sockets:
             raise Refusal(number, detail=f"family {family}, type {kind}, protocol {protocol}")
         call.proceed()
 
-    def _stand_in_for_udp(self, call: Call) -> None:
-        """Some resolvers know nothing but UDP. Whatever is sent on this socket reaches our resolver alone."""
+    def _create_udp(self, call: Call) -> None:
+        """Gives the server a socket that leads to our resolver alone, since some resolvers know nothing but UDP."""
         if call.name != "socket":
             raise failure(errno.EOPNOTSUPP)
-        with self._gateway().datagram_socket() as stand_in:
-            call.succeed_with(stand_in, call.integer(1))
+        self._started_gateway().serve_udp(lambda ours: call.succeed_with(ours, call.integer(1)))
 
     def _listen(self, call: Call) -> None:
         try:
@@ -94,22 +133,14 @@ class Sockets:
         call.succeed()
 
     def _is_enclosed(self, theirs: socket.socket) -> bool:
-        """Whether it belongs to the sandbox's own network, where there is nobody else."""
+        """Whether the socket is in the sandbox's own network namespace, where there is nobody else."""
         if not self._has_mounts:
             return False
         with socket.socket(socket.AF_UNIX) as ours:
             return len({each.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8) for each in (ours, theirs)}) == 2
 
     def _in_background(self, call: Call, handler: Callable[[Call], None]) -> None:
-        def answer() -> None:
-            try:
-                call.answer(handler, self._events.report)
-            finally:
-                self._dials.release()
-
-        if not self._dials.acquire(blocking=False):
-            raise failure(errno.EAGAIN)
-        threading.Thread(target=answer, daemon=True).start()
+        self._threads.run(lambda: call.answer(handler, self._events.report))
 
     def _connect(self, call: Call) -> None:
         descriptor, size = call.integer(0), call.integer(2)
@@ -123,7 +154,8 @@ class Sockets:
             raise failure(errno.EBADF if error.errno == errno.ENOENT else errno.ENOTSOCK) from None
         if (family, protocol) in ((socket.AF_INET, b"TCP\0"), (socket.AF_INET6, b"TCPv6\0")):
             self._connect_tcp(call, descriptor, family, address)
-        elif family in _INTERNET and _UNIX_KINDS.get(protocol) == socket.SOCK_SEQPACKET:
+            return
+        if family in _INTERNET and _UNIX_KINDS.get(protocol) == socket.SOCK_SEQPACKET:
             self._connect_udp(int.from_bytes(address[2:4]))
         elif family == socket.AF_UNIX and protocol in _UNIX_KINDS:
             self._connect_unix(call, descriptor, _UNIX_KINDS[protocol], address)
@@ -132,23 +164,30 @@ class Sockets:
         call.succeed()
 
     def _connect_tcp(self, call: Call, descriptor: int, family: int, address: bytes) -> None:
+        """Answers the call itself, and then carries the connection on this thread until it ends."""
         start, end = (4, 8) if family == socket.AF_INET else (8, 24)
         if len(address) < end:
             raise failure(errno.EINVAL)
         host, port = socket.inet_ntop(family, address[start:end]), int.from_bytes(address[2:4])
         if host in _OWN_ADDRESSES and port in self._own_ports:
-            return self._connect_within(call, descriptor, address)
+            self._connect_within(call, descriptor, address)
+            call.succeed()
+            return
         options = _options(call, descriptor)
-        with self._gateway().connect(family, host, port) as connection:
+
+        def hand_over(connection: socket.socket) -> None:
             for level, name, value in options:
                 connection.setsockopt(level, name, value)
-            return call.replace(descriptor, connection)
+            call.replace(descriptor, connection)
+            call.succeed()
+
+        self._started_gateway().serve_tcp(family, host, port, hand_over)
 
     def _connect_udp(self, port: int) -> None:
         if port == _DNS_PORT:
             return
         # getaddrinfo sorts its answers by connecting to each over UDP, and sends nothing. That is not worth a record.
-        if port == 0 or any(grant.opens(port) for grant in self._grants()):
+        if port == 0 or any(grant.has_port(port) for grant in self._access.grants):
             raise failure(errno.ENETUNREACH)
         raise Refusal(errno.ENETUNREACH, detail=f"UDP to port {port}")
 
@@ -167,25 +206,31 @@ class Sockets:
         else:
             raise Refusal(errno.ECONNREFUSED, detail="an abstract Unix socket")
 
-    def _grants(self) -> "list[HostGrant]":
-        from mcpguard.grants import HostGrant
+    @cached_property
+    def _access(self) -> "Access":
+        from mcpguard.network.access import Access
+        from mcpguard.network.hosts import HostGrant
 
-        return list(map(HostGrant.parse, self._walls["network"]))
+        lists = [self._walls["network"], *self._walls.get("network_ceilings", ())]  # type: ignore[misc]
+        grants, *ceilings = [list(map(HostGrant.parse, hosts)) for hosts in lists]
+        return Access(grants, ceilings)
 
-    def _gateway(self) -> "Egress":
-        with self._egress_lock:
-            if self._egress is None:
-                from mcpguard.network.gateway import Egress
+    def _started_gateway(self) -> "Gateway":
+        """Loaded at the first connection, since most servers make none."""
+        with self._gateway_lock:
+            if self._gateway is None:
+                from mcpguard.network.gateway import Gateway
 
-                self._egress = Egress(self._grants(), self._events.report, os.environ)
-            return self._egress
+                self._gateway = Gateway(self._access, self._events.report, os.environ)
+            return self._gateway
 
     def close(self) -> None:
-        if self._egress:
-            self._egress.close()
+        if self._gateway:
+            self._gateway.close()
 
 
 def _options(call: Call, descriptor: int) -> list[tuple[int, int, bytes]]:
+    """The options that the server has set on a socket that we are about to replace."""
     try:
         theirs = call.borrow_socket(descriptor)
     except PermissionError:

@@ -4,11 +4,13 @@ import shlex
 from ipaddress import IPv6Address
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcpguard.network import rules
-from mcpguard.network.rules import Scope, destination
+from mcpguard.network import hosts
+from mcpguard.network.access import Access, fits_under
+from mcpguard.network.events import flag
+from mcpguard.network.hosts import HostGrant, Scope, Target, destination
 from tests.network.support import grants
 
 PUBLIC = "93.184.215.14"
@@ -24,12 +26,11 @@ SCOPES = {
 
 @pytest.mark.parametrize(("address", "scope"), [(a, scope) for scope, text in SCOPES.items() for a in text.split()])
 def test_scope(address, scope):
-    assert rules.scope(destination(address)) is scope
+    assert hosts.scope(destination(address)) is scope
 
 
 def opens(granted, name, address, port):
-    address = destination(address)
-    return rules.opens_address(granted, address, port) or bool(name and rules.opens_name(granted, name, address, port))
+    return Access(granted).may_connect(Target(destination(address), port, name))
 
 
 @pytest.mark.parametrize(
@@ -57,6 +58,12 @@ def opens(granted, name, address, port):
         ("127.0.0.1", None, "127.0.0.2", 80, False),
         ("169.254.169.254", None, "::ffff:169.254.169.254", 80, True),
         ("[::ffff:10.0.0.1]:22", None, "10.0.0.1", 22, True),
+        ("10.0.0.0/8:22", None, "10.9.9.9", 22, True),
+        ("10.0.0.0/8", None, "11.0.0.1", 443, False),
+        ("[fd00::/8]:22", None, "fd00::1", 22, True),
+        ("0.0.0.0/0", None, "127.0.0.1", 80, False),
+        ("0.0.0.0/0", None, "169.254.169.254", 80, False),
+        ("fd00::/8", None, "fd00:ec2::254", 80, False),
     ],
 )
 def test_what_a_grant_opens(grant, name, address, port, expected):
@@ -76,13 +83,13 @@ def test_no_spelling_takes_a_wildcard_past_the_public_internet(address, form):
 )
 def test_the_suggested_flag_opens_what_was_refused(address, name, port):
     assert not opens([], name, address, port)
-    _, grant = shlex.split(rules.missing_flag(name, destination(address), port))
+    _, grant = shlex.split(flag(Access([]).grant_for(Target(destination(address), port, name))))
     assert opens(grants(grant), name, address, port)
 
 
 def test_wildcards_do_not_look_up_names_of_the_local_network():
-    assert not rules.may_look_up(grants("*"), "intranet")
-    assert rules.may_look_up(grants("intranet"), "intranet")
+    assert not Access(grants("*")).may_look_up("intranet")
+    assert Access(grants("intranet")).may_look_up("intranet")
 
 
 @pytest.mark.parametrize(
@@ -104,4 +111,57 @@ def test_wildcards_do_not_look_up_names_of_the_local_network():
     ],
 )
 def test_which_site_a_connection_may_ask_for(granted, host, address, expected):
-    assert rules.may_ask_for(grants(*granted.split()), host, destination(address), 443) is expected
+    assert Access(grants(*granted.split())).may_request(host, Target(destination(address), 443)) is expected
+
+
+@pytest.mark.parametrize(
+    ("ceiling", "inside", "outside"),
+    [
+        (
+            "*",
+            f"* a.example *.example {PUBLIC} 2606:2800::1",
+            "localhost a.localhost *.localhost intranet a.example:22",
+        ),
+        ("*:*", f"{PUBLIC}:22", "127.0.0.1 0.0.0.0 ::1 ::ffff:127.0.0.1 10.0.0.1 169.254.169.254 fd00::1 0.0.0.0/0"),
+        ("localhost:*", "localhost:80 127.0.0.2:80 [::1]:80", "* a.localhost 10.0.0.1"),
+        ("127.0.0.1", "0.0.0.0 ::ffff:127.0.0.1", "localhost 127.0.0.2"),
+        ("10.0.0.0/8", "10.1.0.0/16 10.0.0.1", "0.0.0.0/0 11.0.0.1 a.example ::/0"),
+        ("*.example", "a.example *.a.example", f"example * {PUBLIC}"),
+    ],
+)
+def test_what_fits_under_a_ceiling(ceiling, inside, outside):
+    fitting = [text for text in f"{inside} {outside}".split() if fits_under(grants(ceiling), HostGrant.parse(text))]
+    assert fitting == inside.split()
+
+
+NAMES = ["a.example", "b.a.example", "example", "intranet", "localhost", "a.localhost"]
+ADDRESSES = " ".join(SCOPES.values()).split()
+HOSTS = [*NAMES, "*", "*.example", "*.a.example", "*.localhost", "10.0.0.0/8", "0.0.0.0/0", "::/0", "127.0.0.0/8"]
+GRANTS = st.builds(
+    lambda host, port: HostGrant.parse(hosts.bracketed(host) + port),
+    st.sampled_from(HOSTS) | st.sampled_from(ADDRESSES),
+    st.sampled_from(["", ":443", ":22", ":*"]),
+)
+EVERY_GRANT = [HostGrant.parse(hosts.bracketed(host) + port) for host in HOSTS + ADDRESSES for port in ("", ":22")]
+TARGETS = [Target(destination(each), port, name) for each in ADDRESSES for port in (443, 22) for name in (None, *NAMES)]
+
+
+@settings(max_examples=60, deadline=None)
+@given(st.lists(GRANTS, min_size=1, max_size=3))
+def test_whatever_a_ceiling_admits_the_relay_would_allow_under_that_ceiling(ceiling):
+    admitted = [grant for grant in EVERY_GRANT if fits_under(ceiling, grant)]
+    roof, alone, enforced = Access(ceiling), Access(admitted), Access(admitted, [ceiling])
+    assert all(roof.may_look_up(name) for name in NAMES if alone.may_look_up(name))
+    for target in filter(alone.may_connect, TARGETS):
+        # Only the relay can see that an exact name leads to a private address, so it has the ceiling too.
+        is_known_at_the_start = target.name is None or hosts.scope(target.address) is not Scope.PRIVATE
+        assert roof.may_connect(target) or not (is_known_at_the_start or enforced.may_connect(target))
+        assert enforced.may_connect(target) or not roof.may_connect(target)
+        assert all(roof.may_request(site, target) for site in NAMES if enforced.may_request(site, target))
+
+
+@given(st.lists(GRANTS, max_size=3), st.sampled_from(TARGETS))
+def test_a_suggested_grant_fits_the_ceiling_and_works_under_it(ceiling, target):
+    if grant := Access([], [ceiling]).grant_for(target):
+        assert fits_under(ceiling, grant)
+        assert Access([grant], [ceiling]).may_connect(target)

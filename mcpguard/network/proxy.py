@@ -2,16 +2,13 @@
 
 import base64
 import errno
-import socket
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import ip_network
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from mcpguard.network.rules import Address
-
-_LONGEST_REPLY = 16 * 1024
+from mcpguard.network.hosts import Address, Target, bracketed
 
 
 class ProxyError(OSError):
@@ -19,10 +16,6 @@ class ProxyError(OSError):
 
     def __init__(self, cause: str) -> None:
         super().__init__(errno.ECONNREFUSED, cause)
-
-
-def authority(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 @dataclass(frozen=True)
@@ -42,30 +35,12 @@ class Proxy:
                 return cls(parts.hostname, parts.port or 80, header)
         raise ProxyError(f"{variable} must have the form http://[USER:PASSWORD@]HOST[:PORT]")
 
-    def dial(self, timeout: float) -> socket.socket:
-        try:
-            return socket.create_connection((self.host, self.port), timeout)
-        except (OSError, UnicodeError) as error:
-            raise ProxyError(f"the proxy at {authority(self.host, self.port)} cannot be reached ({error})") from None
+    def tunnel_request(self, target: Target) -> bytes:
+        authority = str(target).encode()
+        return b"CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n" % (authority, authority, self.authorization)
 
-    def tunnel(self, host: str, port: int, timeout: float) -> socket.socket:
-        target = authority(host, port).encode()
-        with self.dial(timeout) as connection:
-            connection.sendall(b"CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n" % (target, target, self.authorization))
-            status = b"".join(_read_head(connection).split()[1:2])
-            if not (status.isdigit() and status.startswith(b"2")):
-                raise ProxyError(f"the proxy answered {status.decode() if status.isdigit() else 'without a status'}")
-            return connection.dup()
-
-
-def _read_head(connection: socket.socket) -> bytes:
-    """A byte at a time, because what follows belongs to the tunnel."""
-    head = bytearray()
-    while not head.endswith((b"\n\r\n", b"\n\n")):
-        if not (byte := connection.recv(1)) or len(head) > _LONGEST_REPLY:
-            raise ProxyError("the proxy gave no answer")
-        head += byte
-    return bytes(head)
+    def __str__(self) -> str:
+        return f"{bracketed(self.host)}:{self.port}"
 
 
 class Proxies:
@@ -76,10 +51,12 @@ class Proxies:
         self._exempt = self._setting("NO_PROXY").lower().replace(",", " ").split()
 
     def covers(self, name: str) -> bool:
+        """Whether web requests for this name go through a proxy."""
         return any(self._variable(name, None, port) for port in (443, 80))
 
-    def choose(self, host: str, address: Address, port: int) -> Proxy | None:
-        variable = self._variable(host, address, port)
+    def choose(self, target: Target) -> Proxy | None:
+        """Raises ProxyError if the variable that applies is malformed."""
+        variable = self._variable(target.host, target.address, target.port)
         return Proxy.parse(variable, self._setting(variable)) if variable else None
 
     def _variable(self, host: str, address: Address | None, port: int) -> str | None:

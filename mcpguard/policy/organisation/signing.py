@@ -17,21 +17,20 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from mcpguard import folders
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
-from mcpguard.policy.building import Builder
-from mcpguard.policy.bundle import Bundle
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.organisation import BUNDLE, plain_files
-from mcpguard.policy.sources import LARGEST_FILE, Origin, read_text
+from mcpguard.policy.load.builder import LayerBuilder
+from mcpguard.policy.load.sources import MAX_FILE_SIZE, PolicyFile, read_text
+from mcpguard.policy.organisation.folder import BUNDLE, Bundle, plain_files
 from mcpguard.policy.trust import Trust
 
 KEYS = "keys"
 PREVIOUS = "bundle.previous.json"
-_PATIENCE = 60  # seconds for a download
+_DOWNLOAD_SECONDS = 60
 _PEM = serialization.Encoding.PEM
 
 
 def create_key(path: Path) -> Path:
-    """Returns where its public half is."""
+    """Writes a new key pair, and returns the path of the public key."""
     public = path.with_name(f"{path.name}.pub")
     if os.path.lexists(path) or os.path.lexists(public):
         raise UsageError(f"{path} or {public.name} exists already\nLeave out --new-key to sign with it.")
@@ -44,15 +43,15 @@ def create_key(path: Path) -> Path:
 
 def pack(file: str, serial: int) -> Bundle:
     """The file and those that it extends, unsigned. Shipped policies stay references."""
-    origin, builder = Origin.named(file), Builder()
-    builder.layers(origin)
-    folder = os.path.dirname(origin.path)
-    own = [source for source in builder.sources if source.path == origin.path or not _is_shipped(source.path)]
+    entry, builder = PolicyFile.named(file), LayerBuilder()
+    builder.layers(entry)
+    folder = os.path.dirname(entry.path)
+    own = [source for source in builder.sources if source.path == entry.path or not _is_shipped(source.path)]
     files = {os.path.relpath(source.path, folder): source.text for source in own}
-    bundle = Bundle(serial, os.path.basename(origin.path), files)
-    _require_loadable([bundle.origin(origin.path, None)])
-    if len(bundle.encode()) > LARGEST_FILE - 100:  # room for the signature
-        raise UsageError(f"{file}: the bundle would be larger than {LARGEST_FILE >> 20} MiB\nShorten the policy.")
+    bundle = Bundle(serial, os.path.basename(entry.path), files)
+    _require_loadable([bundle.entry_file(entry.path, None)])
+    if len(bundle.encode()) > MAX_FILE_SIZE - 100:  # room for the signature
+        raise UsageError(f"{file}: the bundle would be larger than {MAX_FILE_SIZE >> 20} MiB\nShorten the policy.")
     return bundle
 
 
@@ -79,7 +78,7 @@ def pull(source: str, folder: Path, key_files: Sequence[Path]) -> tuple[Bundle, 
     keys = [_public_key(path) for path in key_files or _installed_keys(folder, trust)]
     bundle = _verified(_download(source), keys)
     target = folder / BUNDLE
-    _require_loadable([*plain_files(folder, trust), bundle.origin(str(target), trust)])
+    _require_loadable([*plain_files(folder, trust), bundle.entry_file(str(target), trust)])
     with _locked(folder):
         if installed := Bundle.at(target):  # a damaged one is simply replaced
             if installed.signed_bytes == bundle.signed_bytes:
@@ -115,13 +114,13 @@ def _public_key(path: Path) -> Ed25519PublicKey:
 def _download(source: str) -> bytes:
     """Plain HTTP is fine, since it is the signature that is trusted."""
     url = source if "://" in source else Path(source).absolute().as_uri()
-    deadline, content = time.monotonic() + _PATIENCE, bytearray()
+    deadline, content = time.monotonic() + _DOWNLOAD_SECONDS, bytearray()
     try:
-        with urllib.request.urlopen(url, timeout=_PATIENCE) as response:
+        with urllib.request.urlopen(url, timeout=_DOWNLOAD_SECONDS) as response:
             while chunk := response.read1(1 << 16):
                 content += chunk
-                if len(content) > LARGEST_FILE or time.monotonic() > deadline:
-                    raise ValueError(f"it is larger than {LARGEST_FILE >> 20} MiB or takes over {_PATIENCE} s")
+                if len(content) > MAX_FILE_SIZE or time.monotonic() > deadline:
+                    raise ValueError(f"it is larger than {MAX_FILE_SIZE >> 20} MiB or takes over {_DOWNLOAD_SECONDS} s")
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise GuardError(f"Cannot fetch the bundle: {getattr(error, 'reason', error)}") from None
     return bytes(content)
@@ -139,16 +138,16 @@ def _verified(content: bytes, keys: Sequence[Ed25519PublicKey]) -> Bundle:
     raise GuardError("The bundle's signature fits no trusted key: it was changed, or someone else signed it.")
 
 
-def _require_loadable(origins: Sequence[Origin]) -> None:
-    """A broken policy would stop every server on the machine."""
-    builder = Builder()
-    layers = [layer for origin in origins for layer in builder.layers(origin)]
+def _require_loadable(files: Sequence[PolicyFile]) -> None:
+    """Raises unless the files load together, since a broken policy would stop every server on the machine."""
+    builder = LayerBuilder()
+    layers = [layer for file in files for layer in builder.layers(file)]
     Policy([layer for layer in layers if not layer.scopes], Grants(), [], {})
 
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Without this, the older of two simultaneous pulls could land last."""
+    """Serialises pulls, or the older of two simultaneous ones could land last."""
     descriptor = os.open(folder / ".lock", os.O_CREAT | os.O_WRONLY, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

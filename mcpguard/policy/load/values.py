@@ -1,16 +1,17 @@
-"""What a policy's single values mean. Each function takes one as the YAML file has it, or raises Fault."""
+"""Parsers for a policy's single values. Each takes one as the YAML file has it, or raises InvalidValue."""
 
 import re
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterable
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcpguard.errors import UsageError
-from mcpguard.grants import HostGrant
+from mcpguard.network.hosts import HostGrant
+from mcpguard.network.urls import parse_url
 from mcpguard.policy import globs
-from mcpguard.policy.document import Scalar
-from mcpguard.policy.spelling import is_unreadable
-from mcpguard.policy.urls import HostPattern, parse_host_pattern, parse_url
+from mcpguard.policy.load.document import Scalar
+from mcpguard.policy.match.spelling import is_unreadable
 
 _NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,400})(\.\d{1,400})?([eE][-+]?\d{1,3})?", re.ASCII)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,400})(\.\d{0,400}[1-9])?", re.ASCII)
@@ -39,27 +40,71 @@ _QUOTE_IT = "If it is meant literally, put it in quotes."
 _PATH_HINT = "Start with /, ~/ or ./ (the policy's folder). Variables stay unexpanded."
 
 
-class Fault(ValueError):
+class InvalidValue(ValueError):
+    """A validation error with a hint for the policy's author, and its line where pydantic's location cannot tell."""
+
     def __init__(self, cause: str, hint: str, line: int | None = None) -> None:
         super().__init__(cause)
         self.hint = hint
         self.line = line
 
 
-def _refuse(value: str, cause: str, hint: str) -> Fault:
-    return Fault(f"{value[:80]!r} {cause}", hint)
+class Rate(NamedTuple):
+    calls: int
+    seconds: float
+    text: str
 
 
-def refuse_empty(value: object) -> None:
+def nearest(word: str, choices: Iterable[str], what: str) -> str:
+    """A hint for a misspelt word."""
+    import difflib
+
+    choices = list(choices)
+    if close := difflib.get_close_matches(word[:80].lower(), choices, 1):
+        return f"Did you mean {close[0]!r}?"
+    return f"The {what}s here are: {', '.join(choices) or 'none'}."
+
+
+def _refuse(value: str, cause: str, hint: str) -> InvalidValue:
+    return InvalidValue(f"{value[:80]!r} {cause}", hint)
+
+
+def _refuse_empty(value: object) -> None:
     if isinstance(value, Scalar) and value.is_plain and not value:
-        raise Fault("has no value", "Give one, or remove the key. Check the indentation, and quote a # or an &.")
+        raise InvalidValue("has no value", "Give one, or remove the key. Check the indentation, and quote a # or an &.")
+
+
+def as_list(value: object) -> list[object]:
+    _refuse_empty(value)
+    return value if isinstance(value, list) else [value]
+
+
+def as_filled_list(value: object) -> list[object]:
+    if value == []:
+        raise InvalidValue("is an empty list, which nothing matches", "List at least one, or remove it.")
+    return as_list(value)
+
+
+def as_mapping(value: Any) -> dict[Scalar, object]:
+    _refuse_empty(value)
+    if not isinstance(value, dict):
+        found = "a list" if isinstance(value, list) else repr(value[:80])
+        hint = "Write `key: value`, with a space after the colon."
+        raise InvalidValue(f"expected keys with values, not {found}", hint)
+    return value
+
+
+def as_filled_mapping(value: object) -> dict[Scalar, object]:
+    if value == {}:
+        raise InvalidValue("is empty, and so tests nothing", "Fill it in, or remove it.")
+    return as_mapping(value)
 
 
 def _scalar(value: object) -> Scalar:
     if not isinstance(value, Scalar):
         found = "a list" if isinstance(value, list) else "a mapping"
-        raise Fault(f"expected a single value, not {found}", "Put text that holds [ ], { } or ': ' in quotes.")
-    refuse_empty(value)
+        raise InvalidValue(f"expected a single value, not {found}", "Put text that holds [ ], { } or ': ' in quotes.")
+    _refuse_empty(value)
     if value.is_plain and (value[0] in _CURLY_QUOTES or not (value[0] + value[-1]).isprintable()):
         raise _refuse(value, "has a curly quote or an invisible character at an end", "Retype it in a text editor.")
     if is_unreadable(value):
@@ -70,7 +115,7 @@ def _scalar(value: object) -> Scalar:
 def text(value: object) -> str:
     scalar = _scalar(value)
     if not scalar.strip():
-        raise Fault("is empty", "Give a value, or remove the key.")
+        raise InvalidValue("is empty", "Give a value, or remove the key.")
     return str(scalar)
 
 
@@ -81,13 +126,21 @@ def _not_null(value: object) -> str:
     return text(value)
 
 
-def shaped(pattern: str, what: str) -> Callable[[object], str]:
+def _shaped(pattern: str, what: str) -> Callable[[object], str]:
     def parse(value: object) -> str:
         if not re.fullmatch(pattern, given := _not_null(value)):
             raise _refuse(given, "is not valid here", f"Write {what}.")
         return given
 
     return parse
+
+
+word = _shaped(r"\w[\w.-]{0,63}", "one word of letters, digits, - and _")
+pattern_id = _shaped(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", "ASCII letters, digits, - and _")
+variable = _shaped(r"[A-Za-z_]\w*(=.*)?", "a variable's NAME, or NAME=VALUE for a setting that is no secret")
+account = _shaped(r"[^,*]+", "a name or a number, or a list of them")
+package = _shaped(r"@?[\w.*/-]+", "the package's name or a glob, without a version")
+package_version = _shaped(r"[\w.*+!-]+", "versions or globs, such as [1.4.2, '2.*']")
 
 
 def keyword(*choices: str) -> Callable[[object], str]:
@@ -119,7 +172,7 @@ def length(value: object) -> int:
 
 def count(value: object) -> int:
     if not (amount := length(value)):
-        raise Fault("must be at least 1", "For no limit, remove the key.")
+        raise InvalidValue("must be at least 1", "For no limit, remove the key.")
     return amount
 
 
@@ -138,25 +191,25 @@ def duration(value: object) -> float:
     return float(_amount(text(value), _SECONDS, "30s, 10m or 2h"))
 
 
-def rate(value: object) -> tuple[int, float, str]:
+def rate(value: object) -> Rate:
     parts = re.fullmatch(r"([1-9]\d{0,8}) ?/ ?([\d.]*) ?([a-zA-Z]+)", given := text(value))
     if not parts:
         raise _refuse(given, "is not a rate", "Write it like 10/min, 100/hour or 5/30s.")
-    return int(parts[1]), float(_amount((parts[2] or "1") + parts[3], _SECONDS, "10/min or 5/30s")), given
+    return Rate(int(parts[1]), float(_amount((parts[2] or "1") + parts[3], _SECONDS, "10/min or 5/30s")), given)
 
 
-def literal(value: object) -> str | bool | Decimal | None:
+def constant(value: object) -> str | bool | Decimal | None:
     """A value to compare with. Where YAML's versions disagree on its type, the author has to say."""
     scalar = _scalar(value)
-    word = scalar.lower()
+    lower = scalar.lower()
     if not scalar.is_plain:
         return str(scalar)
-    if word in ("true", "false", "null"):
-        return _SWITCHES.get(word)
+    if lower in ("true", "false", "null"):
+        return _SWITCHES.get(lower)
     if _PLAIN_NUMBER.fullmatch(scalar):
         return Decimal(scalar)
-    if word in _SWITCHES or word == "~":
-        meant = str(_SWITCHES.get(word, "null")).lower()
+    if lower in _SWITCHES or lower == "~":
+        meant = str(_SWITCHES.get(lower, "null")).lower()
         raise _refuse(scalar, f"could be text or {meant}", f'Write "{scalar}" or {meant}.')
     if _NUMBER_TO_YAML.fullmatch(scalar):
         raise _refuse(scalar, "could be text or a number", f'Write "{scalar}", or a plain number like 8 or 1.1.')
@@ -170,20 +223,20 @@ def json_value(value: object) -> Any:
         return [json_value(item) for item in value]
     if isinstance(value, Scalar) and not value.is_plain:
         return str(value)
-    parsed = literal(value)
+    parsed = constant(value)
     return int(parsed) if isinstance(parsed, Decimal) and parsed == int(parsed) else parsed
 
 
-def _pattern(value: object, expression: Callable[[str], str] | None) -> str:
+def _pattern(value: object, to_regex: Callable[[str], str] | None) -> str:
     given = _not_null(value)
     if not set(given).isdisjoint("\a\b\v\f\x1b\x85\xa0\u2028\u2029"):
         raise _refuse(given, "holds a control character", r"In double quotes, \b is a backspace. Use single quotes.")
-    if expression and (problem := globs.fault_in(expression(given))):
+    if to_regex and (problem := globs.regex_error(to_regex(given))):
         raise _refuse(given, f"is not a valid pattern: {problem}", "Patterns are RE2: no lookaround, no \\1.")
     return given
 
 
-def expression(value: object) -> str:
+def regex(value: object) -> str:
     _pattern(value, str)
     return _pattern(value, globs.whole)
 
@@ -208,8 +261,8 @@ def value_glob(value: object) -> str:
     return given
 
 
-def content_expression(value: object) -> str:
-    if globs.Expressions([given := expression(value)]).found_in(""):
+def content_regex(value: object) -> str:
+    if globs.RegexSet([given := regex(value)]).matching(""):
         raise _refuse(given, "matches everywhere, since it matches no text at all", "Write + instead of *.")
     return given
 
@@ -242,11 +295,12 @@ def host_grant(value: object) -> HostGrant:
         raise _refuse(given, "is not a host", "Write api.example.com, '*.example.com' or localhost:5432.") from None
 
 
-def host_pattern(value: object) -> HostPattern:
+def url_host(value: object) -> HostGrant:
+    """Written as a grant is. Without a port, it matches every port."""
     given = _not_null(value)
     try:
-        return parse_host_pattern(given)
-    except (UsageError, ValueError):
+        return HostGrant.parse(given, default_ports=None)
+    except UsageError:
         raise _refuse(given, "is not a host", "Write api.example.com, '*.example.com' or 10.0.0.0/8.") from None
 
 
@@ -255,6 +309,20 @@ def web_address(value: object) -> str:
     if not url or url.scheme not in ("http", "https"):
         raise _refuse(given, "is not a web address", "Write it like https://example.com/path, with no password.")
     return given
+
+
+def command(value: object) -> list[str]:
+    if isinstance(value, list):
+        words = list(map(glob, value))
+    else:
+        line = glob(value)
+        try:
+            words = shlex.split(line)
+        except ValueError as error:
+            raise InvalidValue(f"cannot be split into words: {error}", "Write the command as a list.") from None
+    if not words or not words[0].startswith(("/", "**/")):
+        raise InvalidValue("the program needs its absolute path", "Users choose their own PATH. Write /usr/bin/NAME.")
+    return words
 
 
 def version(value: object) -> int:

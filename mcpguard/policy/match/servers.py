@@ -1,24 +1,24 @@
-"""Says which servers and which people a part of a policy is about."""
+"""Which servers and which principals a `servers` list or a `scoped` section is about."""
 
 import os
 import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 from mcpguard.identity import Identity
-from mcpguard.policy.globs import Names
+from mcpguard.network.urls import parse_url
+from mcpguard.policy.globs import GlobSet
+from mcpguard.policy.match.spelling import fold, has_dot_dot, plain_uri, uri_readings
 from mcpguard.policy.model import RuleRef
-from mcpguard.policy.spelling import climbs, fold, plain_uri, uri_readings
-from mcpguard.policy.urls import parse_url
+from mcpguard.principal import Principal
 
 _HARMLESS = frozenset({"-y", "--yes", "-q", "--quiet", "--", "exec", "x", "dlx", "tool", "run"})
 _END_OF_NAME = re.compile(r"(?<=.)[@\[=<>~!]")
 
 
 def _matches(globs: Sequence[str], text: str, star: str = ".") -> bool:
-    return bool(Names(globs, star=star, guard_host=True).matching(text))
+    return bool(GlobSet(globs, star=star, guard_host=True).matching(text))
 
 
 def _package(kind: str, name: str) -> str:
@@ -26,14 +26,14 @@ def _package(kind: str, name: str) -> str:
 
 
 def _is_launched_plainly(identity: Identity) -> bool:
-    """With `--with`, `--package` or `--registry` before it, a package's name no longer says what runs."""
+    """Whether the package's name says what runs. After `--with`, `--package` or `--registry` it does not."""
     first = next((word for word in identity.command[1:] if word not in _HARMLESS), identity.source)
     return _package(identity.kind, _END_OF_NAME.split(first)[0]) == _package(identity.kind, identity.source)
 
 
 @dataclass(frozen=True)
 class ServerPattern:
-    """Never `--name`, which the user picks."""
+    """Selects servers by what they run. `--name` plays no part, since the user picks it."""
 
     kind: str
     """npm, pypi, command or url."""
@@ -59,10 +59,10 @@ class ServerPattern:
         return not self.versions or identity.version is None or _matches(self.versions, identity.version)
 
     def resembles(self, identity: Identity) -> bool:
-        """Also a package installed by hand, and a program behind a wrapper. A server's rules should follow it there."""
+        """Wider than `matches`, so that a server's rules also follow a copy installed by hand or behind a wrapper."""
         is_program = identity.kind == "program"
         if self.kind == "url":
-            globs = Names([fold(glob) for glob in self.words], guard_host=True)
+            globs = GlobSet([fold(glob) for glob in self.words], guard_host=True)
             return identity.kind == "url" and any(map(globs.matching, uri_readings(identity.source)))
         if self.kind == "command":
             return self.matches(identity) or (len(self.words) == 1 and _matches(self.words, identity.source, "[^/]"))
@@ -83,10 +83,10 @@ class ServerPattern:
             return False
         folder, name = os.path.split(program)
         spellings = [os.path.join(os.path.realpath(folder), name), os.path.realpath(program)]
-        if not climbs(program):
+        if not has_dot_dot(program):
             spellings.append(os.path.abspath(program))
         return any(_matches(self.words[:1], path, "[^/]") for path in spellings) and all(
-            glob == word or (_matches([glob], word) and not climbs(word))
+            glob == word or (_matches([glob], word) and not has_dot_dot(word))
             for glob, word in zip(self.words[1:], command[1:], strict=False)
         )
 
@@ -98,34 +98,6 @@ class ServerList:
 
 
 @dataclass(frozen=True)
-class Person:
-    """Names and numeric ids."""
-
-    user: frozenset[str]
-    groups: frozenset[str]
-
-    @classmethod
-    def current(cls) -> Self:
-        """From the user id and the system databases, since a process can drop groups and set variables."""
-        import grp
-        import pwd
-
-        uid = os.getuid()
-        try:
-            account = pwd.getpwuid(uid)
-        except KeyError:
-            return cls(frozenset({str(uid)}), frozenset(map(str, {os.getgid(), *os.getgroups()})))
-        groups = set()
-        for gid in os.getgrouplist(account.pw_name, account.pw_gid):
-            groups.add(str(gid))
-            try:
-                groups.add(grp.getgrgid(gid).gr_name)
-            except KeyError:
-                continue
-        return cls(frozenset({account.pw_name, str(uid)}), frozenset(groups))
-
-
-@dataclass(frozen=True)
 class Audience:
     """A `when` or an `unless`. Every key that it states must match."""
 
@@ -133,18 +105,22 @@ class Audience:
     users: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
 
-    def includes(self, identity: Identity | None, person: Person, *, loosely: bool = False) -> bool:
+    def includes(self, identity: Identity | None, principal: Principal, *, loosely: bool = False) -> bool:
         names = ServerPattern.resembles if loosely else ServerPattern.matches
         if self.servers and not (identity and any(names(server, identity) for server in self.servers)):
             return False
-        return bool((not self.users or self.users & person.user) and (not self.groups or self.groups & person.groups))
+        if self.users and self.users.isdisjoint(principal.user):
+            return False
+        return not (self.groups and self.groups.isdisjoint(principal.groups))
 
 
 @dataclass(frozen=True)
 class Scope:
+    """Whom a `scoped` section is for. Where the server is in doubt, `when` applies and `unless` does not."""
+
     when: Audience
     unless: Audience | None
 
-    def applies(self, identity: Identity | None, person: Person) -> bool:
-        is_exempt = self.unless and self.unless.includes(identity, person)
-        return self.when.includes(identity, person, loosely=True) and not is_exempt
+    def applies(self, identity: Identity | None, principal: Principal) -> bool:
+        is_exempt = self.unless and self.unless.includes(identity, principal)
+        return self.when.includes(identity, principal, loosely=True) and not is_exempt

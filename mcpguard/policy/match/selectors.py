@@ -11,22 +11,24 @@ from functools import cached_property
 from itertools import chain, repeat
 from typing import Any
 
-from mcpguard.policy.spelling import fold
+from mcpguard.policy.match.spelling import fold
 
 ANY, DEEP = "*", "**"
 _DOT = re.compile(r"(?<!\\)\.")
 _JSON_START = re.compile(r'\s*+(?:[\[{"0-9-]|true|false|null)')
-_JSON_LAYERS = 4  # of JSON within strings within JSON
-_SCHEMA_PARTS = 256  # at one level; a hostile schema may refer to itself without end
+_MAX_JSON_NESTING = 4  # of JSON within strings within JSON
+_MAX_SUBSCHEMAS = 256  # at one level; a hostile schema may refer to itself without end
 
 
-class Gap(Enum):
+class NoValue(Enum):
+    """What a selector yields in place of a value that it cannot give."""
+
     ABSENT = "the key is missing"
-    DOUBTFUL = "the server may see something here that we cannot"
+    AMBIGUOUS = "the server may see something here that we cannot"
 
 
 Selected = tuple[Any, bool]
-"""A value or a Gap, and whether it counts only if its type fits the matcher."""
+"""A value or a NoValue, and whether it counts only if its type fits the matcher."""
 
 
 @dataclass(frozen=True)
@@ -44,73 +46,68 @@ class Selector:
         return [frozenset(fold(".".join(self.steps[start:end])) for end in ends[start + 1 :]) for start in ends]
 
     @property
-    def first_keys(self) -> frozenset[str] | None:
-        """One of these is among the folded keys of every call in which something is selected. None for a wildcard."""
-        return None if self.steps[0] in (ANY, DEEP) else self._spellings[0]
-
-    @property
     def is_deep(self) -> bool:
         return DEEP in self.steps
 
     def select(self, arguments: object, *, strict: bool) -> list[Selected]:
-        """`strict` is for `allow`, where only a list can hide in a string under a named key."""
+        """The values under this key, JSON inside strings included. `strict`, for `allow`, decodes only lists."""
         steps, last = self.steps, len(self.steps)
         selected: list[Selected] = []
         pending: list[tuple[Any, int, bool, int]] = [(arguments, 0, False, 0)]
         while pending:
-            value, at, loose, layers = pending.pop()
+            value, at, loose, nesting = pending.pop()
             step = steps[at] if at < last else None
             if step == DEEP:
-                for sort, values, inner_layers in _all_within(value, layers):
-                    if at + 1 < last or sort is Gap:
-                        pending += [(each, at + 1, True, inner_layers) for each in values]
+                for sort, values, inner_nesting in _all_within(value, nesting):
+                    if at + 1 < last or sort is NoValue:
+                        pending += [(each, at + 1, True, inner_nesting) for each in values]
                     elif not issubclass(sort, dict | list):  # which fit no matcher
                         selected += zip(values, repeat(True))
-            elif value is Gap.DOUBTFUL:
+            elif value is NoValue.AMBIGUOUS:
                 selected.append((value, False))
             elif isinstance(value, list):
                 if step and step.isdecimal():
                     value = value[int(step) : int(step) + 1]
                 if not value and not loose:
-                    selected.append((Gap.ABSENT, False))
+                    selected.append((NoValue.ABSENT, False))
                 taken = step is not None and (step == ANY or step.isdecimal())
                 if taken or not (at and steps[at - 1] == DEEP):  # which has queued the items already
-                    pending += [(item, at + taken, loose, layers) for item in value]
+                    pending += [(item, at + taken, loose, nesting) for item in value]
             elif step is None:
                 selected.append((value, loose))
                 if isinstance(value, str):
-                    for inner in _decoded(value, layers):
+                    for inner in _decoded(value, nesting):
                         if isinstance(inner, list) or not strict:
-                            pending.append((inner, at, True, layers + 1))
-                elif isinstance(value, dict) and layers:
-                    pending += [(child, at, True, layers) for child in value.values()]
+                            pending.append((inner, at, True, nesting + 1))
+                elif isinstance(value, dict) and nesting:
+                    pending += [(child, at, True, nesting) for child in value.values()]
             elif isinstance(value, dict):
                 children = value.values() if step == ANY else self._children_named(value, at)
-                pending += [(child, at + 1, loose, layers) for child in children]
+                pending += [(child, at + 1, loose, nesting) for child in children]
                 if not loose and (not value if step == ANY else step not in value):
-                    selected.append((Gap.ABSENT, False))
+                    selected.append((NoValue.ABSENT, False))
             elif not loose:
-                selected.append((Gap.ABSENT if value is None else Gap.DOUBTFUL, False))
+                selected.append((NoValue.ABSENT if value is None else NoValue.AMBIGUOUS, False))
         return selected
 
     def _children_named(self, value: dict[str, Any], at: int) -> list[Any]:
         step, spellings = self.steps[at], self._spellings[at]
         return [
-            child if key == step else Gap.DOUBTFUL
+            child if key == step else NoValue.AMBIGUOUS
             for key, child in value.items()
             if key == step or fold(key) in spellings
         ]
 
     def is_declared(self, schema: object, arguments: object = None) -> bool:
-        """False for a decoy: a key that the tool does not take, sent so that its default applies to the real one."""
-        if self.first_keys is None:
+        """Whether the tool takes this key. A call could pass a rule with one that the tool ignores."""
+        if self.steps[0] in (ANY, DEEP):
             keys = arguments if isinstance(arguments, dict) else ()
             return all(_declares(schema, [key]) for key in keys)
         return _declares(schema, self.steps)
 
 
-def _all_within(value: object, layers: int) -> Iterator[tuple[type, Iterable[Any], int]]:
-    """A value and all that lies in it, by type and by layer of JSON. Scalars that repeat in a level come once.
+def _all_within(value: object, nesting: int) -> Iterator[tuple[type, Iterable[Any], int]]:
+    """A value and all that lies in it, by type and by depth of JSON in strings. A level's repeats come once.
 
     Going level by level leaves most of the work on a large table to the interpreter's own loops.
     """
@@ -128,13 +125,15 @@ def _all_within(value: object, layers: int) -> Iterator[tuple[type, Iterable[Any
             else:
                 values = list(dict.fromkeys(values))
                 if issubclass(sort, str):
-                    decoded += [inner for text in filter(_JSON_START.match, values) for inner in _decoded(text, layers)]
-            yield sort, values, layers
+                    decoded += [
+                        inner for text in filter(_JSON_START.match, values) for inner in _decoded(text, nesting)
+                    ]
+            yield sort, values, nesting
         if not level:
-            level, decoded, layers = decoded, [], layers + 1
+            level, decoded, nesting = decoded, [], nesting + 1
 
 
-def _decoded(text: str, layers: int) -> list[Any]:
+def _decoded(text: str, nesting: int) -> list[Any]:
     """What a server that parses JSON out of strings finds in this one, if anything."""
     if not _JSON_START.match(text):
         return []
@@ -143,8 +142,8 @@ def _decoded(text: str, layers: int) -> list[Any]:
     except ValueError:
         return []
     except (RecursionError, ArithmeticError):
-        return [Gap.DOUBTFUL]
-    return [value if layers < _JSON_LAYERS else Gap.DOUBTFUL]
+        return [NoValue.AMBIGUOUS]
+    return [value if nesting < _MAX_JSON_NESTING else NoValue.AMBIGUOUS]
 
 
 def _keep_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -160,19 +159,19 @@ def _keep_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(
     parse_float=Decimal,
     parse_int=Decimal,
-    parse_constant=lambda _: Gap.DOUBTFUL,
+    parse_constant=lambda _: NoValue.AMBIGUOUS,
     object_pairs_hook=_keep_duplicates,
     strict=False,
 )
 
 
 def _declares(root: object, steps: Sequence[str]) -> bool:
-    """An object that lists no `properties` says nothing about its keys."""
+    """Whether a JSON Schema allows for this key. An object that lists no `properties` allows for any."""
     schemas = [root]
     for step in steps:
         if step == DEEP:
             return True
-        parts = list(_parts(schemas, root))
+        parts = list(_subschemas(schemas, root))
         listed = [part["properties"] for part in parts if isinstance(part.get("properties"), Mapping)]
         if not listed:
             return True
@@ -186,10 +185,10 @@ def _declares(root: object, steps: Sequence[str]) -> bool:
     return True
 
 
-def _parts(schemas: list[Any], root: object) -> Iterator[Mapping[str, Any]]:
+def _subschemas(schemas: list[Any], root: object) -> Iterator[Mapping[str, Any]]:
     """The schemas, with those that they refer to, combine or hold as items."""
     pending = list(schemas)
-    for _ in range(_SCHEMA_PARTS):
+    for _ in range(_MAX_SUBSCHEMAS):
         if not pending:
             return
         schema = pending.pop()

@@ -1,7 +1,7 @@
 """Finds and reads policy files, and says where the paths in them start."""
 
+import codecs
 import hashlib
-import json
 import os
 import posixpath
 import stat
@@ -11,17 +11,17 @@ from typing import Self
 
 from mcpguard import folders
 from mcpguard.errors import UsageError
+from mcpguard.policy.match.spelling import normal_path
 from mcpguard.policy.model import Source
-from mcpguard.policy.spelling import normal_path
 from mcpguard.policy.trust import Trust
 
-LARGEST_FILE = 8 << 20  # 1,000 rules take about 100 KiB
+MAX_FILE_SIZE = 8 << 20  # 1,000 rules take about 100 KiB
 
-Stamp = tuple[int, ...] | None
+FileStamp = tuple[int, ...] | None
 
 
-def stamp(path: str) -> Stamp:
-    """Differs whenever the file or folder does."""
+def file_stamp(path: str) -> FileStamp:
+    """A value that changes whenever the file or folder does. None if it does not exist."""
     try:
         status = os.stat(path)
     except OSError:
@@ -38,22 +38,22 @@ def read_text(path: str) -> str:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise UsageError(f"{path}: this is not a file\nGive the path of a file.")
         with open(path, "rb") as file:
-            content = file.read(LARGEST_FILE + 1)
+            content = file.read(MAX_FILE_SIZE + 1)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise UsageError(f"{path}: cannot be read: {cause}\nCheck the path and the file's mode.") from None
-    if len(content) > LARGEST_FILE:
-        raise UsageError(f"{path}: larger than {LARGEST_FILE >> 20} MiB\nSplit it into several files.")
+    if len(content) > MAX_FILE_SIZE:
+        raise UsageError(f"{path}: larger than {MAX_FILE_SIZE >> 20} MiB\nSplit it into several files.")
     try:
-        return content.decode(json.detect_encoding(content))
+        return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}:{line}: not UTF-8 text\nSave the file as UTF-8.") from None
 
 
 @dataclass(frozen=True)
-class Origin:
-    """One policy file."""
+class PolicyFile:
+    """Where one policy file is: on disk, or inside a bundle."""
 
     path: str
     trust: Trust | None = None
@@ -76,10 +76,11 @@ class Origin:
         return cls(str(folders.shipped("policies") / f"{reference.lower()}.yaml"), is_shipped=True)
 
     def extended(self, reference: str) -> Self:
-        origin = self.named(self._expanded(reference), os.path.dirname(self.path))
-        if self.bundle is not None and not origin.is_shipped:
+        """The file that an entry of this file's `extends` names."""
+        file = self.named(self._expanded(reference), os.path.dirname(self.path))
+        if self.bundle is not None and not file.is_shipped:
             return replace(self, member=posixpath.normpath(posixpath.join(posixpath.dirname(self.member), reference)))
-        return replace(origin, trust=self.trust)
+        return replace(file, trust=self.trust)
 
     @property
     def name(self) -> str:
@@ -87,7 +88,7 @@ class Origin:
 
     @property
     def key(self) -> tuple[str, str]:
-        """The same for every way to the same file."""
+        """Equal for all paths that lead to the same file."""
         return (os.path.realpath(self.path), self.member)
 
     def read(self) -> Source:
@@ -104,7 +105,7 @@ class Origin:
     def absolute(self, path: str) -> str:
         return normal_path(os.path.join(os.path.dirname(self.path), self._expanded(path)))
 
-    def vouched(self, path: str) -> str:
+    def resolved(self, path: str) -> str:
         """An absolute path after the symlinks that the file's author can be taken to mean."""
         return self.trust.resolve(path) if self.trust else os.path.realpath(path)
 

@@ -6,11 +6,10 @@ from typing import Any
 import yaml
 
 from mcpguard.errors import UsageError
-from mcpguard.policy.model import RuleRef
 
-_DEEPEST = 48
-_MOST_VALUES = 500_000  # 1,000 rules hold about 15,000
-_MOST_REPEATED = 100_000  # through aliases
+_MAX_DEPTH = 48
+_MAX_VALUES = 500_000  # 1,000 rules hold about 15,000
+_MAX_REPEATED = 100_000  # through aliases
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SYNTAX_HINTS = {
     "alias": 'Put a value that starts with * in quotes: "*".',
@@ -22,17 +21,19 @@ _SYNTAX_HINTS = {
 
 
 class Scalar(str):
+    """A YAML scalar as it was written."""
+
     line: int
     is_plain: bool
     """Written without quotes."""
 
 
-def fault(file: str, line: int, cause: str, hint: str) -> UsageError:
+def error_at(file: str, line: int, cause: str, hint: str) -> UsageError:
     return UsageError(f"{file}:{line}: {cause}\n{hint}")
 
 
 @dataclass
-class _Open:
+class _OpenNode:
     """A list or mapping that is still being read."""
 
     value: Any
@@ -42,23 +43,25 @@ class _Open:
 
 
 class Document:
+    """One YAML document as dicts, lists and Scalars, with the line of each key and item."""
+
     def __init__(self, file: str, text: str) -> None:
         self.file = file
         self._lines: dict[int, dict[str | int, int]] = {}
         self._anchors: dict[str, tuple[Any, int]] = {}
-        self._open = [_Open([], None, 0)]
+        self._open = [_OpenNode([], None, 0)]
         self._values = self._repeated = 0
         try:
             for event in yaml.parse(text, _LOADER):
                 self._take(event)
         except yaml.YAMLError as error:
-            raise self._syntax_fault(error, text) from None
+            raise self._syntax_error(error, text) from None
         if self._open[0].value in ([], [""]):
-            raise fault(file, 1, "the policy is empty", "A policy without rules is the one line `version: 1`.")
+            raise error_at(file, 1, "the policy is empty", "A policy without rules is the one line `version: 1`.")
         self.value = self._open[0].value[0]
 
     def line(self, *path: str | int) -> int:
-        """Where a value stands, or the nearest thing around it that is in the file."""
+        """The line of the value at `path`, or of its nearest ancestor that is in the file."""
         value, line = self.value, 1
         for step in path:
             lines = self._lines.get(id(value), {})
@@ -69,13 +72,10 @@ class Document:
             value, line = value[step], lines[step]
         return line
 
-    def rule(self, name: str, *path: str | int, reason: str | None = None) -> RuleRef:
-        return RuleRef(name, self.file, self.line(*path), reason)
-
     def _take(self, event: Any) -> None:
         line = event.start_mark.line + 1
         if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
-            raise fault(self.file, line, f"{event.tag!r} is a YAML tag", "Put a value that starts with ! in quotes.")
+            raise error_at(self.file, line, f"{event.tag!r} is a YAML tag", "Put a value that starts with ! in quotes.")
         if isinstance(event, yaml.ScalarEvent):
             scalar = Scalar(event.value.removesuffix("\n") if event.style in ("|", ">") else event.value)
             scalar.line, scalar.is_plain = line, not event.style and not event.tag
@@ -85,9 +85,9 @@ class Document:
         elif isinstance(event, yaml.CollectionStartEvent):
             value: Any = {} if isinstance(event, yaml.MappingStartEvent) else []
             self._place(value, 1, line)
-            self._open.append(_Open(value, event.anchor, self._values - 1))
-            if len(self._open) > _DEEPEST:
-                raise fault(self.file, line, f"nested more than {_DEEPEST} levels deep", "Flatten it.")
+            self._open.append(_OpenNode(value, event.anchor, self._values - 1))
+            if len(self._open) > _MAX_DEPTH:
+                raise error_at(self.file, line, f"nested more than {_MAX_DEPTH} levels deep", "Flatten it.")
         elif isinstance(event, yaml.CollectionEndEvent):
             done = self._open.pop()
             if done.anchor:
@@ -97,22 +97,22 @@ class Document:
 
     def _repeat(self, anchor: str, line: int) -> None:
         if anchor not in self._anchors:
-            raise fault(self.file, line, f"*{anchor} is an alias of nothing before it", _SYNTAX_HINTS["alias"])
+            raise error_at(self.file, line, f"*{anchor} is an alias of nothing before it", _SYNTAX_HINTS["alias"])
         value, size = self._anchors[anchor]
         self._repeated += size
-        if self._repeated > _MOST_REPEATED or len(self._open) + _depth(value) > _DEEPEST:
-            cause = f"aliases repeat more than {_MOST_REPEATED:,} values or nest more than {_DEEPEST} levels deep"
-            raise fault(self.file, line, cause, "Share rules through `extends` instead.")
+        if self._repeated > _MAX_REPEATED or len(self._open) + _depth(value) > _MAX_DEPTH:
+            cause = f"aliases repeat more than {_MAX_REPEATED:,} values or nest more than {_MAX_DEPTH} levels deep"
+            raise error_at(self.file, line, cause, "Share rules through `extends` instead.")
         self._place(value, size, line)
 
     def _place(self, value: Any, size: int, line: int) -> None:
         self._values += size
-        if self._values > _MOST_VALUES:
-            raise fault(self.file, line, f"more than {_MOST_VALUES:,} values", "Split the policy into layers.")
+        if self._values > _MAX_VALUES:
+            raise error_at(self.file, line, f"more than {_MAX_VALUES:,} values", "Split the policy into layers.")
         parent = self._open[-1]
         if len(self._open) == 1 and parent.value:
             if value != "":  # a closing `---` starts a document that holds nothing
-                raise fault(self.file, line, "a second YAML document", "Remove the `---`, or use two files.")
+                raise error_at(self.file, line, "a second YAML document", "Remove the `---`, or use two files.")
         elif isinstance(parent.value, list):
             self._lines.setdefault(id(parent.value), {})[len(parent.value)] = line
             parent.value.append(value)
@@ -124,20 +124,20 @@ class Document:
     def _new_key(self, mapping: dict[str, Any], key: Any, line: int) -> Scalar:
         lines = self._lines.setdefault(id(mapping), {})
         if not isinstance(key, Scalar):
-            raise fault(self.file, line, "a list or mapping is used as a key", "Put text with { } or [ ] in quotes.")
+            raise error_at(self.file, line, "a list or mapping is used as a key", "Put text with { } or [ ] in quotes.")
         if key == "<<" and key.is_plain:
             hint = "A merge drops keys silently. Write them out, or share rules through `extends`."
-            raise fault(self.file, line, "merge keys (<<) are not supported", hint)
+            raise error_at(self.file, line, "merge keys (<<) are not supported", hint)
         if key in mapping:
             hint = "Keep one. If these are two rules, start the second with `- `."
-            raise fault(self.file, line, f"duplicate key {str(key)!r}, first on line {lines[key]}", hint)
+            raise error_at(self.file, line, f"duplicate key {str(key)!r}, first on line {lines[key]}", hint)
         lines[key] = line
         return key
 
-    def _syntax_fault(self, error: yaml.YAMLError, text: str) -> UsageError:
+    def _syntax_error(self, error: yaml.YAMLError, text: str) -> UsageError:
         if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
             line = text.encode()[: getattr(error, "position", 0)].count(b"\n") + 1
-            return fault(self.file, line, "a control character", "Remove it, and save the file as UTF-8.")
+            return error_at(self.file, line, "a control character", "Remove it, and save the file as UTF-8.")
         line = error.problem_mark.line
         cause = " ".join(filter(None, [error.problem, error.context]))
         hint = next((hint for word, hint in _SYNTAX_HINTS.items() if word in cause), "Check quotes and indentation.")
@@ -148,7 +148,7 @@ class Document:
             cause, hint = "a no-break space on this line or the one before", "Retype the spaces."
         elif written.startswith("```"):
             cause, hint = "a Markdown fence", "Remove the lines with ```."
-        return fault(self.file, line + 1, f"not valid YAML: {cause}", hint)
+        return error_at(self.file, line + 1, f"not valid YAML: {cause}", hint)
 
 
 def _depth(value: Any) -> int:

@@ -1,0 +1,4 @@
+"""From a file to layers: `sources` reads it, `document` parses it, `schema` validates it and `builder` compiles it.
+
+Every error names its file, line, cause and a hint. Nothing here may depend on the server or on the principal.
+"""

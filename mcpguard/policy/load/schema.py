@@ -1,0 +1,408 @@
+"""Every key of the policy language, as pydantic models. They validate files and give editors their JSON Schema."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from mcpguard.network.hosts import HostGrant
+from mcpguard.policy.load import values
+from mcpguard.policy.load.document import Document, error_at
+from mcpguard.policy.load.sources import PolicyFile
+from mcpguard.policy.load.values import InvalidValue
+from mcpguard.policy.model import KINDS, Action, Effect
+
+T = TypeVar("T")
+_TESTS = ("equals", "one_of", "glob", "matches", "full_match", "under", "host", "min", "max", "max_length", "not")
+
+
+def _parsed(parse: Callable[[object], object], written_as: object = str) -> PlainValidator:
+    """A value that `parse` reads from its YAML text, and that editors are told to expect as `written_as`."""
+    return PlainValidator(parse, json_schema_input_type=written_as)
+
+
+def _absolute(path: str, info: ValidationInfo) -> str:
+    assert isinstance(info.context, PolicyFile)
+    return info.context.absolute(path)
+
+
+Text = Annotated[str, _parsed(values.text)]
+Switch = Annotated[bool, _parsed(values.switch, bool)]
+Count = Annotated[int, _parsed(values.count, int)]
+Length = Annotated[int, _parsed(values.length, int)]
+Number = Annotated[Decimal, _parsed(values.number, float)]
+Size = Annotated[int, _parsed(values.size, str | int)]
+Duration = Annotated[float, _parsed(values.duration, str | float)]
+Rate = Annotated[values.Rate, _parsed(values.rate)]
+Path = Annotated[str, _parsed(values.path), WithJsonSchema({"type": ["string", "null"]})]  # a bare ~ is null in YAML
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+NameGlob = Annotated[str, _parsed(values.name_glob)]
+ValueGlob = Annotated[str, _parsed(values.value_glob)]
+Regex = Annotated[str, _parsed(values.regex)]
+Constant = Annotated[Any, _parsed(values.constant), WithJsonSchema({"type": ["string", "number", "boolean", "null"]})]
+JsonValue = Annotated[Any, _parsed(values.json_value, Any)]
+ArgumentKey = Annotated[str, _parsed(values.selector)]
+Host = Annotated[HostGrant, _parsed(values.host_grant)]
+UrlHost = Annotated[HostGrant, _parsed(values.url_host)]
+WebAddress = Annotated[str, _parsed(values.web_address)]
+Command = Annotated[list[str], _parsed(values.command, list[str])]
+Word = Annotated[str, _parsed(values.word)]
+LowerWord = Annotated[Word, AfterValidator(lambda word: word.lower())]
+PatternId = Annotated[str, _parsed(values.pattern_id)]
+Variable = Annotated[str, _parsed(values.variable)]
+Account = Annotated[str, _parsed(values.account, str | int)]
+Package = Annotated[str, _parsed(values.package)]
+PackageVersion = Annotated[str, _parsed(values.package_version)]
+EffectName = Annotated[Effect, BeforeValidator(values.keyword(*Effect))]
+ActionName = Annotated[Action, BeforeValidator(values.keyword(*Action))]
+Mode = Annotated[Literal["enforce", "observe"], BeforeValidator(values.keyword("enforce", "observe"))]
+AuditContent = Annotated[Literal["redacted", "metadata"], BeforeValidator(values.keyword("redacted", "metadata"))]
+
+# Wherever a list is expected, its one item will do.
+List = Annotated[list[T], BeforeValidator(values.as_list)]
+OneOrMore = Annotated[list[T], BeforeValidator(values.as_filled_list)]
+Mapping = Annotated[T, BeforeValidator(values.as_mapping)]
+
+
+def _key(description: str, *, alias: str | None = None) -> Any:
+    """A key that may be left out. It then reads as None, so that a layer constrains only what it states."""
+    return Field(None, description=description, alias=alias)
+
+
+def _section(model: type[BaseModel], description: str) -> Any:
+    """A section that may be left out. It then reads as one that states nothing."""
+    return Field(default_factory=model.model_construct, description=description)
+
+
+class Section(BaseModel):
+    """A mapping of keywords, whose letter case does not matter."""
+
+    # Deferred, all models are compiled together at the first validation, which is quicker than one by one.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    needs_any: ClassVar[tuple[str, ...]] = ()
+    """At least one of these keys must be given."""
+    needs_one: ClassVar[tuple[str, ...]] = ()
+    """Exactly one of these keys must be given."""
+
+    @classmethod
+    def _expanded(cls, value: object) -> object:
+        """Spells out a shorthand, in a section that has one."""
+        return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_canonical_keys(cls, value: object) -> dict[str, object]:
+        keywords = _keywords(cls)
+        given: dict[str, object] = {}
+        for key, item in values.as_mapping(cls._expanded(value)).items():
+            name = keywords.get(key.lower())
+            if name is None:
+                hint = values.nearest(key, keywords.values(), "key")
+                raise InvalidValue(f"unknown key {str(key[:80])!r}", hint, key.line)
+            if name in given:
+                hint = "Keep one: letter case makes no difference."
+                raise InvalidValue(f"duplicate key {str(key)!r}", hint, key.line)
+            given[name] = item
+        for needed in filter(None, (cls.needs_one, cls.needs_any)):
+            if given.keys().isdisjoint(needed):
+                choices = " or ".join(f"`{key}`" for key in needed)
+                raise InvalidValue(f"needs {choices}", "Add it, and check the indentation.")
+        if len(both := [key for key in cls.needs_one if key in given]) > 1:
+            raise InvalidValue(f"has both `{both[0]}` and `{both[1]}`", "Write a separate entry for each.")
+        return given
+
+
+@cache
+def _keywords(model: type[BaseModel]) -> dict[str, str]:
+    names = [field.alias or name for name, field in model.model_fields.items()]
+    return {name.lower(): name for name in names}
+
+
+class Matcher(Section):
+    """Tests of one value, which must all hold. A bare value means `equals`, and a bare list means `one_of`."""
+
+    model_config = ConfigDict(json_schema_extra={"type": ["object", "array", "string", "number", "boolean", "null"]})
+    needs_any = _TESTS
+
+    equals: Constant = _key("The value is this one.")
+    one_of: OneOrMore[Constant] | None = _key("The value is one of these.")
+    glob: OneOrMore[ValueGlob] | None = _key("The text matches a glob.")
+    matches: OneOrMore[Regex] | None = _key("An RE2 expression is found in the text.")
+    full_match: OneOrMore[Regex] | None = _key("An RE2 expression matches the whole text.")
+    under: OneOrMore[Path] | None = _key("The path leads into a folder.")
+    host: OneOrMore[UrlHost] | None = _key("The URL is on a host or in an address range.")
+    min: Number | None = _key("The number is at least this.")
+    max: Number | None = _key("The number is at most this.")
+    max_length: Length | None = _key("The text has at most this many characters.")
+    not_: "Matcher | None" = _key("The opposite. Unknown stays unknown.", alias="not")
+
+    @classmethod
+    def _expanded(cls, value: object) -> object:
+        return value if isinstance(value, dict) else {"one_of" if isinstance(value, list) else "equals": value}
+
+
+class Argument(Matcher):
+    """The matchers for one key of a rule's `arguments`."""
+
+    base: Path | None = _key("The folder from which the server resolves relative paths.")
+    optional: Switch = Field(False, description="The key may be absent.")
+
+
+class Annotations(Section):
+    """A tool's annotations, as its pinned definition states them."""
+
+    model_config = ConfigDict(alias_generator=to_camel)
+
+    read_only_hint: Switch | None = None
+    destructive_hint: Switch | None = None
+    idempotent_hint: Switch | None = None
+    open_world_hint: Switch | None = None
+
+    def by_name(self) -> dict[str, bool]:
+        return {to_camel(name): answer for name, answer in self if answer is not None}
+
+
+class Rule(Section):
+    needs_any = KINDS
+
+    id: Word | None = _key("Names the rule in refusals and logs.")
+    tool: OneOrMore[NameGlob] | None = _key("Globs of tool names.")
+    resource: OneOrMore[NameGlob] | None = _key("Globs of resource URIs.")
+    prompt: OneOrMore[NameGlob] | None = _key("Globs of prompt names.")
+    except_: OneOrMore[NameGlob] | None = _key("Globs of names that the rule leaves out.", alias="except")
+    arguments: Annotated[dict[ArgumentKey, Argument], BeforeValidator(values.as_filled_mapping)] | None = _key(
+        "Keys such as path, edits.*.path or **, each with its matchers. All must match."
+    )
+    base: Path | None = _key("The folder from which the server resolves relative paths.")
+    after: OneOrMore[LowerWord] | None = _key("Applies once results with all of these labels have reached the host.")
+    annotations: Annotations | None = _key("Applies to tools with these annotations.")
+    rate: Rate | None = _key("Matching calls past this rate, such as 10/min, are refused.")
+    max_calls: Count | None = _key("Matching calls past this number in a session are refused.")
+    reason: Text | None = _key("Told to the model and the user.")
+
+    @model_validator(mode="after")
+    def _fits_its_kinds(self) -> Self:
+        if self.resource and (self.arguments or self.except_):
+            cause = "`arguments` and `except` are for tools and prompts"
+            raise InvalidValue(cause, "Use URI globs, or a rule of its own.")
+        if self.annotations and (self.resource or self.prompt or not self.annotations.by_name()):
+            cause = "`annotations` needs a hint to test, and only tools have them"
+            raise InvalidValue(cause, "Write {readOnlyHint: false}.")
+        return self
+
+
+class ContentPattern(Section):
+    needs_any = ("matches",)
+
+    id: PatternId | None = _key("A name.")
+    matches: Annotated[str, _parsed(values.content_regex)] = Field(description="An RE2 expression.")
+    action: ActionName = Field(Action.REDACT, description="What happens to a match.")
+    reason: Text | None = _key("Told to the model and the user.")
+
+
+class Content(Section):
+    secrets: ActionName | None = _key("Keys, tokens and passwords.")
+    hidden_text: ActionName | None = _key("Text that a person cannot see.")
+    injection: ActionName | None = _key("Instructions aimed at the model.")
+    pii: ActionName | None = _key("Card numbers, IBANs, e-mail addresses and phone numbers.")
+    patterns: List[ContentPattern] | None = _key("Your own expressions.")
+
+
+class Resources(Section):
+    memory: Size | None = _key("For example 2GiB.")
+    processes: Count | None = _key("Processes and threads.")
+    disk: Size | None = _key("What the server's private folders may hold.")
+
+
+class Sandbox(Section):
+    profile: LowerWord | None = _key("System paths, syscalls and limits for a kind of server.")
+    read: List[AbsolutePath] | None = _key("Paths that the server may read.")
+    write: List[AbsolutePath] | None = _key("Paths that the server may read and write.")
+    network: List[Host] | None = _key("Hosts that it may reach. No port means 443 and 80.")
+    env: List[Variable] | None = _key("Variables to pass on, or NAME=VALUE to set.")
+    limits: Resources = _section(Resources, "What the server may use up.")
+    protect: Switch | None = _key("Hide credentials and freeze start-up files inside granted folders.")
+    install_scripts: Switch | None = _key("Run a package's install scripts when it is fetched.")
+    required: Switch | None = _key("Forbid --no-sandbox. A ceiling implies this.")
+
+
+class Ceiling(Section):
+    read: List[AbsolutePath] | None = _key("Read grants must lie in these or in `write`.")
+    write: List[AbsolutePath] | None = _key("Write grants must lie in these.")
+    network: List[Host] | None = _key("Network grants must fall under these.")
+    env: List[NameGlob] | None = _key("Globs of the variables that may be passed on or set.")
+    profiles: List[LowerWord] | None = _key("The profiles that may be used.")
+    limits: Resources = _section(Resources, "The most that a server may be given.")
+    protect: Switch = Field(False, description="If true, protection cannot be lifted.")
+    install_scripts: Switch = Field(True, description="If false, install scripts cannot be turned on.")
+
+
+class Server(Section):
+    needs_one = ("npm", "pypi", "command", "url")
+
+    npm: OneOrMore[Package] | None = _key("npm packages, as npx starts them.")
+    pypi: OneOrMore[Package] | None = _key("PyPI packages, as uvx starts them.")
+    command: Command | None = _key("How the command line starts, with an absolute program.")
+    url: OneOrMore[WebAddress] | None = _key("Globs of remote servers' URLs.")
+
+
+class AllowedServer(Server):
+    version: OneOrMore[PackageVersion] | None = _key("Versions or globs.")
+
+    @model_validator(mode="after")
+    def _has_a_package(self) -> Self:
+        if self.version and not (self.npm or self.pypi):
+            raise InvalidValue("only a package has a version", "Remove `version`.")
+        return self
+
+
+class Audience(Section):
+    needs_any = ("server", "user", "group")
+
+    server: OneOrMore[Server] | None = _key("Servers, by package, command or URL.")
+    user: OneOrMore[Account] | None = _key("User names or ids.")
+    group: OneOrMore[Account] | None = _key("Group names or ids.")
+
+
+class Methods(Section):
+    allow: List[NameGlob] | None = _key("Globs of the methods to allow.")
+    ask: List[NameGlob] | None = _key("Globs of the methods that need the user's consent.")
+    deny: List[NameGlob] | None = _key("Globs of the methods to refuse.")
+
+
+class Sampling(Section):
+    max_tokens: Count | None = _key("The most that one request may ask for.")
+
+
+class Elicitation(Section):
+    urls: List[UrlHost] | None = _key("The hosts that a server may send the user to.")
+
+
+class Limits(Section):
+    message_size: Size | None = _key("The largest message, such as 64MiB.")
+    call_timeout: Duration | None = _key("The longest call, such as 10m.")
+
+
+class Audit(Section):
+    content: AuditContent | None = _key("With metadata: sizes and digests, no bodies.")
+    max_size: Size | None = _key("Past this, a session's log is sealed and its server stopped.")
+    directory: AbsolutePath | None = _key("Where logs must go.")
+    otlp: WebAddress | None = _key("An OpenTelemetry collector that also gets every record.")
+
+
+class Settings(Section):
+    """The keys that `extends` merges one by one: lists append, and single values override."""
+
+    sandbox: Sandbox = _section(Sandbox, "What the server is given.")
+    methods: Methods = _section(Methods, "Which protocol methods pass.")
+    labels: Mapping[dict[LowerWord, OneOrMore[NameGlob]]] = Field(
+        default_factory=dict, description="Labels for `after`, each with the tools whose results carry it."
+    )
+    input: Content = _section(Content, "What happens to findings on the way to the server.")
+    output: Content = _section(Content, "What happens to findings on the way to the host.")
+    sampling: Sampling = _section(Sampling, "Server-led completions.")
+    elicitation: Elicitation = _section(Elicitation, "Links shown to the user.")
+    pins: Switch | None = _key("Withhold definitions that changed since their first use.")
+    limits: Limits = _section(Limits, "Bounds on traffic.")
+    audit: Audit = _section(Audit, "The session log.")
+
+
+class Layer(Settings):
+    extends: List[Text] | None = _key("Files or shipped names to merge into this layer.")
+    mode: Mode | None = _key("With observe, the layer only logs what it would have done.")
+    ceiling: Ceiling | None = _key("The most that all layers and flags together may grant.")
+    servers: List[AllowedServer] | None = _key("The only servers that may run.")
+    default: EffectName | None = _key(
+        "For calls that no rule matches. Left out, it is deny for the kinds that have allow rules."
+    )
+    allow: List[Rule] | None = _key("Calls that pass.")
+    ask: List[Rule] | None = _key("Calls that need the user's consent.")
+    deny: List[Rule] | None = _key("Calls that are refused.")
+
+
+class ScopedLayer(Layer):
+    needs_any = ("when", "unless")
+
+    when: Audience | None = _key("Whom the section is for.")
+    unless: Audience | None = _key("Who is exempt.")
+
+
+class Test(Section):
+    needs_one = (*KINDS, "method")
+    needs_any = ("expect",)
+
+    name: Text | None = _key("Shown in reports.")
+    tool: Text | None = _key("The tool to try.")
+    resource: Text | None = _key("The resource to try.")
+    prompt: Text | None = _key("The prompt to try.")
+    method: Text | None = _key("The method to try.")
+    arguments: Mapping[dict[Text, JsonValue]] | None = _key("Its arguments.")
+    after: List[LowerWord] | None = _key("The labels that have been set.")
+    annotations: Annotations = _section(Annotations, "The tool's annotations.")
+    server: Text | None = _key("The server's command line or URL, for scoped sections.")
+    user: Account | None = _key("The user, for scoped sections.")
+    group: List[Account] | None = _key("The user's groups, for scoped sections.")
+    expect: EffectName = Field(description="The verdict.")
+    observed: EffectName | None = _key("The strictest verdict of the layers that only observe.")
+    rule: Text | None = _key("The id of a rule that must be among those that decide.")
+
+
+class File(Layer):
+    """What a server may be asked, what may pass in each direction, and what the sandbox gives it."""
+
+    model_config = ConfigDict(title="mcpguard policy")
+
+    version: Annotated[int, _parsed(values.version, int)] = Field(1, description="The version of the language: 1.")
+    scoped: List[ScopedLayer] | None = _key("Further layers, each for some servers, users or groups.")
+    tests: List[Test] | None = _key("Calls and their expected verdicts, for `mcpguard policy test`.")
+
+
+def validate(document: Document, file: PolicyFile) -> File:
+    """Raises UsageError for the first error, with its file, line, cause and hint."""
+    try:
+        return File.model_validate(document.value, context=file)
+    except ValidationError as errors:
+        error = errors.errors(include_url=False, include_input=False)[0]
+        cause = error.get("ctx", {}).get("error")
+        if not isinstance(cause, InvalidValue):
+            cause = InvalidValue(error["msg"], "See `mcpguard policy schema`.")
+        key = ".".join(step for step in error["loc"] if isinstance(step, str) and step != "[key]")
+        line = cause.line or document.line(*error["loc"])
+        raise error_at(document.file, line, f"{key}: {cause}" if key else str(cause), cause.hint) from None
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": _EditorSchema.schema_dialect, **File.model_json_schema(schema_generator=_EditorSchema)}
+
+
+class _EditorSchema(GenerateJsonSchema):
+    """Describes files as they are written: a key is left out rather than null, and one item will do for a list."""
+
+    def nullable_schema(self, schema: Any) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: Any) -> JsonSchemaValue:
+        return {key: value for key, value in super().default_schema(schema).items() if value is not None}
+
+    def list_schema(self, schema: Any) -> JsonSchemaValue:
+        listed = super().list_schema(schema)
+        return {"anyOf": [listed, listed["items"]]}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
