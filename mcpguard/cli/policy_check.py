@@ -66,7 +66,7 @@ def _dead_rules(files: PolicyFiles, invocation: Invocation) -> Iterator[Problem]
 def _unknown_names(files: PolicyFiles, invocation: Invocation) -> Iterator[Problem]:
     if not invocation.command:
         return
-    from mcpguard.transport.client import list_tools
+    from mcpguard.app.client import list_tools
 
     policy = files.bind(invocation.grants, identify(invocation.command))
     # The server gets the policy's grants but not its rules, which could keep it from listing anything.

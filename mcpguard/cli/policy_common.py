@@ -26,10 +26,10 @@ def identify(command: Sequence[str]) -> Identity | None:
         return None
     if command[0].startswith(("http://", "https://")):
         return Identity("remote", "url", command[0])
-    from mcpguard.launch import programs
+    from mcpguard.launch.parsing import parse_command
 
     try:
-        return programs.identify(command, None)
+        return parse_command(command, None).identity
     except GuardError:  # a policy may speak of programs that this machine lacks
         return Identity("server", "program", command[0], command=tuple(command))
 

@@ -7,14 +7,15 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from mcpguard.grants import Grants
-from mcpguard.launch import programs
+from mcpguard.launch.parsing import parse_command
+from mcpguard.launch.programs import resolve_program
 from mcpguard.network.hosts import HostGrant
 from mcpguard.sandbox.launch import launch
 
 
 def run(command, network):
     grants = Grants(network=tuple(map(HostGrant.parse, network)))
-    program = programs.prepare(programs.identify(command, "client"), grants, confined=True, report=lambda _: None)
+    program = resolve_program(parse_command(command, "client"), grants, confined=True, report=lambda _: None)
     server = launch(program, grants)
     with ThreadPoolExecutor() as pool:
         stdout, stderr, events = pool.submit(_text, server.stdout), pool.submit(_text, server.stderr), []

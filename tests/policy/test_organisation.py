@@ -12,7 +12,7 @@ from mcpguard.cli.policy_common import HypotheticalUser
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
-from mcpguard.launch.programs import identify
+from mcpguard.launch.parsing import parse_command
 from tests.policy.support import effect
 from tests.support import MCPGUARD, NOBODY, program, require
 
@@ -115,7 +115,7 @@ def test_the_sandbox_and_the_log_can_be_required(load, write):
 def launched(line, version=None):
     if "://" in line.split()[0]:
         return Identity("good", "url", line)
-    identity = identify(line.split(), "good")
+    identity = parse_command(line.split(), "good").identity
     return Identity("good", identity.kind, identity.source, version, identity.command)
 
 

@@ -18,6 +18,8 @@ class Loop:
         self._watchers: dict[int, Callable[[int], None]] = {}
         self._signals: dict[int, Action] = {}
         self._timers: dict[Action, float] = {}
+        self._due: float | None = None
+        """When the earliest timer is due."""
         self._inbox: list[Action] = []
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
@@ -25,7 +27,7 @@ class Loop:
         self.watch(self._woken, self._wake)
 
     def watch(self, descriptor: int, action: Callable[[int], None]) -> None:
-        """`action` gets poll's flags."""
+        """Calls `action` with poll's flags whenever the descriptor is readable."""
         self._watchers[descriptor] = action
         self._poller.register(descriptor, select.POLLIN)
 
@@ -38,10 +40,11 @@ class Loop:
 
     def within(self, seconds: float, action: Action) -> None:
         """Run `action` once, however often it is asked for meanwhile."""
-        self._timers.setdefault(action, time.monotonic() + seconds)
+        due = self._timers.setdefault(action, time.monotonic() + seconds)
+        self._due = due if self._due is None else min(due, self._due)
 
     def post(self, action: Action) -> None:
-        """From any thread."""
+        """Has the loop run `action`. This is the only method that other threads may call."""
         self._inbox.append(action)
         with contextlib.suppress(BlockingIOError):
             os.write(self._waker, b"\0")
@@ -51,14 +54,20 @@ class Loop:
             self.status = status
 
     def run(self) -> int:
+        """Every supervised open passes through here, so a turn with no timer due does as little as it can."""
+        poll, watchers, now = self._poller.poll, self._watchers, time.monotonic
         while self.status is None:
-            wait = max(0, min(self._timers.values()) - time.monotonic()) * 1000 if self._timers else None
-            for descriptor, flags in self._poller.poll(wait):
-                self._watchers[descriptor](flags)
-            for action in [action for action, due in self._timers.items() if due <= time.monotonic()]:
-                del self._timers[action]
-                action()
+            for descriptor, flags in poll(None if self._due is None else max(0, self._due - now()) * 1000):
+                watchers[descriptor](flags)
+            if self._due is not None and self._due <= now():
+                self._run_timers()
         return self.status
+
+    def _run_timers(self) -> None:
+        for action in [action for action, due in self._timers.items() if due <= time.monotonic()]:
+            del self._timers[action]
+            action()
+        self._due = min(self._timers.values(), default=None)
 
     def _wake(self, _: int) -> None:
         for number in set(os.read(self._woken, 4096)) & self._signals.keys():
