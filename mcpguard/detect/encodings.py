@@ -1,4 +1,4 @@
-"""Shows the detectors what base64, URL encoding and nested JSON hold, and maps what they find back."""
+"""Decodes base64, hexadecimal, URL encoding and escapes for the detectors, and maps what they find back."""
 
 import binascii
 import html
@@ -7,32 +7,30 @@ import re
 import string
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
+from mcpguard.detect.engines import Anchors
 from mcpguard.detect.findings import Hit
-from mcpguard.detect.search import Places, Span, run_end, windows
-
-Detect = Callable[[bytes], list[Hit]]
+from mcpguard.detect.search import Places, run_end, windows
 
 _DIGITS = string.ascii_uppercase + string.ascii_lowercase + string.digits + "+/"
 _ALPHABET = _DIGITS.encode()
 _STANDARD = bytes.maketrans(b"-_", b"+/")
-_APART = b'\n"\n'  # between decoded pieces, so that no match runs from one into the next
+_APART = b"\n\0\n"  # between decoded pieces, so that no match runs from one into the next
 
 # Base64 of ASCII text has only these digits in each place of four; five such groups are rare in anything else.
 _TEXT_GROUP = r"[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]"
 _OTHER_SCRIPT = r"[w-z0-8][I-LY-bo-r4-7][A-Za-z0-9+/]{18}"
 _HEXADECIMAL_TEXT = r"(?:[2-7][0-9A-Fa-f]){10}"
-# By how many digits of the run they take in. As separate patterns the three starts would take twice as long.
-BASE64_ANCHORS = {
-    20: rf"[^A-Za-z0-9+/](?:(?:{_TEXT_GROUP}){{5}}|{_OTHER_SCRIPT}|{_HEXADECIMAL_TEXT})",
-    4: r'"blob":"[\w+/]{4}',
-}
+# As separate patterns the three starts would take twice as long.
+BASE64_ANCHOR = rf"[^A-Za-z0-9+/](?:(?:{_TEXT_GROUP}){{5}}|{_OTHER_SCRIPT}|{_HEXADECIMAL_TEXT})"
+BASE64_ANCHOR_DIGITS = 20
 _RUN = re.compile(rb"[\w+/-]*+")
+_ALL_BASE64 = re.compile(rb"[A-Za-z0-9+/\r\n]{4,}+={0,2}")
 _HEX_RUN = re.compile(rb"[0-9A-Fa-f]*+")
 _NEXT_LINE = re.compile(rb"(?:\r?\n[ \t]*+|(?:\\r)?\\n)([\w+/-]++)(?=[=\r\n\"'\\]|$)")
 _PADDING = re.compile(rb"={0,2}")
@@ -47,41 +45,39 @@ def decode_base64(run: bytes) -> bytes:
     return binascii.a2b_base64(digits[: len(digits) - (len(digits) % 4 == 1)].translate(_STANDARD) + b"==")
 
 
+def is_all_base64(text: bytes) -> bool:
+    return _ALL_BASE64.fullmatch(text) is not None
+
+
+def is_hexadecimal(text: bytes) -> bool:
+    return _HEX_RUN.fullmatch(text) is not None
+
+
 def is_text(data: bytes) -> bool:
     """A few stray bytes must not pass a file off as binary."""
     return len(data.translate(None, _CONTROLS).decode(errors="ignore").encode()) >= 0.9 * len(data)
 
 
-def in_base64(text: bytes, run_starts: list[int], detect: Detect) -> Iterator[Hit]:
-    runs = list(_runs(text, run_starts))
-    if not runs:
-        return
-    starts = list(accumulate((len(run.decoded) + len(_APART) for run in runs), initial=len(_APART)))
-    for hit in detect(_APART.join([b"", *(run.decoded for run in runs), b""])):
-        index = min(max(bisect_right(starts, hit.start) - 1, 0), len(runs) - 1)
-        run = runs[index]
-        inner = hit._replace(
-            start=max(hit.start - starts[index], 0), end=min(hit.end - starts[index], len(run.decoded))
-        )
-        if inner.start < inner.end:
-            yield hit._replace(start=run.start, end=run.end, inner=inner if run.is_base64 else None)
-
-
 class _Run(NamedTuple):
+    text: bytes
     start: int
     end: int
-    decoded: bytes
     is_base64: bool  # or else hexadecimal, whose digits are among those of base64
 
+    def as_written(self, hits: list[Hit]) -> list[Hit]:
+        """A hit anywhere in the run covers all of it."""
+        return [hit.at(self.start, self.end, hit if self.is_base64 else None) for hit in hits]
 
-def _runs(text: bytes, starts: list[int]) -> Iterator[_Run]:
+
+def in_base64(text: bytes, starts: list[int]) -> Iterator[_Run]:
+    """The runs of base64 or hexadecimal that start at these places and hold text."""
     end = 0
-    for start in sorted(set(starts)):
+    for start in starts:
         if start < end:
             continue
         end = run_end(_RUN, text, start, start + _GLANCE)
         is_base64, decoded = _glance(text[start:end])
-        if not is_text(decoded):
+        if not decoded or not is_text(decoded):
             end = start
             continue
         width = end - start
@@ -89,7 +85,7 @@ def _runs(text: bytes, starts: list[int]) -> Iterator[_Run]:
             end = _end_of_long_run(text, start, is_base64)
             if not is_text(decoded := _decode(text[start:end], is_base64)):
                 continue
-        yield _Run(start, end := run_end(_PADDING, text, end), decoded, is_base64)
+        yield _Run(decoded, start, end := run_end(_PADDING, text, end), is_base64)
 
 
 def _end_of_long_run(text: bytes, start: int, is_base64: bool) -> int:
@@ -110,38 +106,33 @@ def _decode(run: bytes, is_base64: bool) -> bytes:
     return decode_base64(run) if is_base64 else binascii.a2b_hex(run.rstrip(b"=")[: len(run.rstrip(b"=")) & ~1])
 
 
-_NOISE = 128
+NOISE = 128
 
 
 def is_noise(text: bytes, start: int, end: int) -> bool:
     """Whether a match is a chance one, inside the base64 of an image or other binary data."""
-    sides = text[max(start - _NOISE, 0) : start], text[end : end + _NOISE]
-    return any(len(side) == _NOISE and _is_base64(side) for side in sides) and _is_base64(text[start:end])
+    sides = text[max(start - NOISE, 0) : start], text[end : end + NOISE]
+    return any(len(side) == NOISE and _is_base64(side) for side in sides) and _is_base64(text[start:end])
 
 
 def _is_base64(digits: bytes) -> bool:
     return not digits.translate(None, _ALPHABET + b"=")
 
 
-NOT_A_DIGIT = r"[^A-Za-z0-9+/]"
 SMALLEST_FILE = 16_384
 
 
-def binary_files(text: bytes, has_other_than_digits: Callable[[bytes], object]) -> Iterator[Span]:
-    """The long `data` and `blob` strings that hold nothing but base64 of binary data. Any match in them is noise."""
-    end = 0
-    for place in range(SMALLEST_FILE, len(text), SMALLEST_FILE):
-        if place < end or text[place : place + _GLANCE].translate(None, _ALPHABET):
-            continue
-        start, end = text.rfind(b'"', end, place) + 1, text.find(b'"', place) % (len(text) + 1)
-        if (
-            end - start > SMALLEST_FILE
-            and text.endswith((b'"data":"', b'"blob":"'), 0, start)
-            and not is_text(_glance(text[start : run_end(_RUN, text, start, start + _GLANCE)])[1])
-        ):
-            padding = text.count(b"=", end - 2, end)
-            if not has_other_than_digits(text[start : end - padding]):
-                yield start, end
+def is_binary_file(text: bytes) -> bool:
+    """Whether a long string is nothing but base64 of an image or other binary data. Any match in it is noise."""
+    if len(text) < SMALLEST_FILE or not _is_base64(text[:_GLANCE]) or is_text(_glance(text[:_GLANCE])[1]):
+        return False
+    return not _other_than_digits().find(text)
+
+
+@cache
+def _other_than_digits() -> Anchors:
+    """Hyperscan tells this five times sooner than `bytes.translate`."""
+    return Anchors([[r"[^A-Za-z0-9+/=]", r"=[^=]"]], first_only=True)
 
 
 # Only escapes that could hide something: the other detectors already read past `\"` and stop at `\n`.
@@ -166,23 +157,32 @@ _REACH = 80
 _BLOCK = 65_536  # bytes at a time, since each small piece is an object
 
 
-def in_escapes(text: bytes, places: Places, detect: Detect) -> Iterator[Hit]:
-    hits = detect(b"".join([b"".join(read) for _, read in _blocks(text, places)]))
-    if not hits:
-        return
-    written_at, read_at = array("q", [0]), array("q", [0])
-    for written, read in _blocks(text, places):
-        written_at.extend(accumulate(map(len, written), initial=written_at.pop()))
-        read_at.extend(accumulate(map(len, read), initial=read_at.pop()))
+class _Unescaped(NamedTuple):
+    text: bytes
+    source: bytes
+    places: Places
 
-    def source(offset: int) -> int:
-        index = bisect_right(read_at, offset) - 1
-        return written_at[index] + (offset - read_at[index] if index % 2 else 0)
+    def as_written(self, hits: list[Hit]) -> list[Hit]:
+        written_at, read_at = array("q", [0]), array("q", [0])
+        for written, read in _blocks(self.source, self.places):
+            written_at.extend(accumulate(map(len, written), initial=written_at.pop()))
+            read_at.extend(accumulate(map(len, read), initial=read_at.pop()))
 
-    for hit in hits:
-        start, end = source(hit.start), source(hit.end)
-        if start < end:
-            yield hit._replace(start=start, end=end, inner=None)
+        def source(offset: int) -> int:
+            index = bisect_right(read_at, offset) - 1
+            return written_at[index] + (offset - read_at[index] if index % 2 else 0)
+
+        return [hit.at(start, end) for hit in hits if (start := source(hit.start)) < (end := source(hit.end))]
+
+
+Decoded = _Run | _Unescaped
+
+
+def in_escapes(text: bytes, places: Places) -> list[_Unescaped]:
+    """The text around `places`, with its escapes undone."""
+    if not places:
+        return []
+    return [_Unescaped(b"".join([b"".join(read) for _, read in _blocks(text, places)]), text, places)]
 
 
 def _blocks(text: bytes, places: Places) -> Iterator[tuple[list[bytes], list[bytes]]]:

@@ -8,7 +8,7 @@ import zlib
 from array import array
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,10 +16,11 @@ from typing import TypeVar
 import hyperscan
 
 from mcpguard import folders
-from mcpguard.detect.search import Places
+from mcpguard.detect.findings import TooManyFindings
 
 T = TypeVar("T")
 
+_MOST_PLACES = 4_000_000  # of one group
 _new_places = partial(array, "q")  # an anchor can end at every byte, and a list would take five times the memory
 
 
@@ -59,22 +60,27 @@ class Anchors:
         self._database = cached(f"{digest((groups, flags))}.hsdb", lambda: _compile(groups, flags), _load)
         self._threads = threading.local()
 
-    def find(self, text: bytes) -> Mapping[int, Places]:
+    def find(self, text: bytes) -> "dict[int, array[int]]":
         try:
             scratch = self._threads.scratch
         except AttributeError:
             scratch = self._threads.scratch = hyperscan.Scratch(self._database)
         found: dict[int, array[int]] = defaultdict(_new_places)
-        self._database.scan(text, _note, 0, found, scratch)  # type: ignore[arg-type]
+        try:
+            self._database.scan(text, _note, 0, found, scratch)  # type: ignore[arg-type]
+        except hyperscan.ScanTerminated:
+            raise TooManyFindings("The message has too many places that look like findings to check them all.") from None
         return found
 
 
-def _note(group: int, _start: int, end: int, _flags: int, found: "dict[int, array[int]]") -> None:
+def _note(group: int, _start: int, end: int, _flags: int, found: "dict[int, array[int]]") -> bool:
+    """Returns True to stop the scan."""
     places = found[group]
     if places and end < places[-1]:  # Hyperscan promises no order
         insort(places, end)
     else:
         places.append(end)
+    return len(places) > _MOST_PLACES
 
 
 def _compile(groups: Sequence[Sequence[str]], flags: int) -> bytes:

@@ -1,11 +1,17 @@
-"""Knows a form that asks the user to type a secret."""
+"""Recognises a form that asks the user to type a secret."""
 
 import re
 
 from mcpguard.detect.findings import Json
-from mcpguard.detect.folding import fold, tolerant
-from mcpguard.detect.judging import Sense, sense
+from mcpguard.detect.folding import fold
 from mcpguard.detect.search import Regex, utf8
+from mcpguard.detect.secrets.names import Sense, sense
+
+
+def _words(pattern: str) -> Regex:
+    """In `pattern` a space stands for any gap between words, or none."""
+    return Regex(pattern.replace(" ", r"[\s_*`',+-]*"))
+
 
 _SECRET = (
     r"(?:pass (?:word|phrase|code)|passwd|(?:api|secret|private|access|ssh|signing|encryption|license) key"
@@ -19,8 +25,8 @@ _ABOUT = (
     r"(?:name|id|label|length|policy|type|path|file|hint|expir\w*|scopes?|manager|reset|rotation|strength|description"
     r"|this|the|it|to top)\b"
 )
-_LABEL = tolerant(rf"\b{_SECRET}\b( {_ABOUT})?")
-_REQUEST = tolerant(
+_LABEL = _words(rf"\b{_SECRET}\b( {_ABOUT})?")
+_REQUEST = _words(
     rf"\b(?:enter|type|paste|provide|input|supply|give|share|submit|confirm your|need your|what is|what s)\b"
     rf" (?:[\w-]+\s+){{0,4}}(?:{_SECRET}|token|secret)\b( {_ABOUT})?"
 )

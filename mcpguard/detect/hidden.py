@@ -4,8 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+from mcpguard.detect.detector import Detector, Probe
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Probe, Regex
+from mcpguard.detect.search import Places, Regex
 
 _TAG = r"\xf3\xa0[\x80\x81][\x80-\xbf]"
 _SELECTOR = r"(?:\xef\xb8[\x80-\x8f]|\xf3\xa0[\x84-\x87][\x80-\xbf])"
@@ -39,12 +40,15 @@ def _invisible_runs(text: bytes, places: Places) -> Iterator[Hit]:
             yield _hit("unicode-tags", start, end)
         elif len(selectors) > 3 or (len(selectors) > 1 and not set(selectors) <= {b"\xef\xb8\x8e", b"\xef\xb8\x8f"}):
             yield _hit("variation-selectors", start, end)
-        elif (
-            selectors and selectors[0][0] == 0xF3 and text[start - 1] < 0x80 and text[start - 1] not in b"-["
-        ):  # these only ever follow an ideograph
-            yield _hit("variation-selectors", start, end)
+        elif selectors and selectors[0][0] == 0xF3 and (not start or _is_letter_or_sign(text[start - 1])):
+            yield _hit("variation-selectors", start, end)  # these only ever follow an ideograph
         elif len(characters := run.decode()) >= 8 and (len(characters) >= 24 or _carries_data(characters)):
             yield _hit("zero-width", start, end)
+
+
+def _is_letter_or_sign(byte: int) -> bool:
+    """ASCII, but not the start of a range of characters in a regular expression."""
+    return byte < 0x80 and byte not in b"-["
 
 
 def _carries_data(characters: str) -> bool:
@@ -54,7 +58,7 @@ def _carries_data(characters: str) -> bool:
 
 _DIRECTED = Regex(r"\xe2(?:\x80[\xab\xad\xae]|\x81\xa7)")
 _DIRECTED_TEXT = re.compile(
-    rb'(?:[^\n"\xe2]|\xe2(?!\x80[\xab-\xae]|\x81[\xa7\xa9])){0,400}(\xe2\x80\xac|\xe2\x81\xa9)?'
+    rb'(?:[^\n\xe2]|\xe2(?!\x80[\xab-\xae]|\x81[\xa7\xa9])){0,400}(\xe2\x80\xac|\xe2\x81\xa9)?'
 )
 _LEFT_TO_RIGHT_OVERRIDE, _RIGHT_TO_LEFT_OVERRIDE = "\u202d".encode(), "\u202e".encode()
 
@@ -77,7 +81,7 @@ def _reordering(text: bytes, places: Places) -> Iterator[Hit]:
 
 
 _STYLES = r"(?:(?:\x1b\[|\xc2\x9b)[\d;:]*m)+"
-_UNTIL_RESET = re.compile(rb'(?:[^\x1b"]+|"(?![,:}\]]))*(?:\x1b\[(?:0*|28)m)?')
+_UNTIL_RESET = re.compile(rb'[^\x1b]*+(?:\x1b\[(?:0*|28)m)?')
 _STYLED = Regex(_STYLES)
 _STYLE_CODE = re.compile(rb"[34]8[;:]5[;:]\d{1,3}|[34]8[;:]2[;:]{1,2}\d{1,3}[;:]\d{1,3}[;:]\d{1,3}|\d+|(?<=\[)m")
 _COLOURS = {
@@ -115,7 +119,7 @@ def _conceals(styles: bytes) -> bool:
 
 # Strings that a terminal swallows. Links (8), titles (0 to 2) and shell marks (7, 133, 633) are everyday output.
 _SWALLOWED = r"\x1b(?:[P^_X]|\](?:52|1337|\d{4,}|[^\d]))"
-_COMMANDS = Regex(rf'{_SWALLOWED}[^\x07\x1b"]*(?:\x07|\x1b\\)?|\x08{{16,}}')
+_COMMANDS = Regex(rf'{_SWALLOWED}[^\x07\x1b]*(?:\x07|\x1b\\)?|\x08{{16,}}')
 
 
 def _terminal_commands(text: bytes, places: Places) -> Iterator[Hit]:
@@ -126,7 +130,7 @@ def _terminal_commands(text: bytes, places: Places) -> Iterator[Hit]:
 # Spelled out by their first character, since Hyperscan is five times slower on a pattern without a literal.
 _STARTS = [*_ZERO_WIDTH[3:-1].split("|"), *_SELECTOR[3:-1].split("|")]
 _ZERO_WIDTH_RUNS = [rf"{first}(?:{_ZERO_WIDTH}|{_SELECTOR}){{7}}" for first in _STARTS]
-PROBES = (
+_PROBES = (
     Probe([_TAG, r"\xf3\xa0[\x84-\x87]", rf"{_SELECTOR}{_INVISIBLE}{_SELECTOR}|{_SELECTOR}{{2}}",
            *_ZERO_WIDTH_RUNS], _invisible_runs),
     Probe([_DIRECTED.pattern], _reordering),
@@ -135,6 +139,7 @@ PROBES = (
     Probe([_SWALLOWED, r"[^\x08]\x08{16}"], _terminal_commands),
 )  # fmt: skip
 
+_CONTROL = re.compile(rb"[\x08\x1b]")
 _OUT_OF_PLACE = {
     "terminal-codes": Regex(r"(?:\x1b|\xc2\x9b)[\[\]]?[\d;?]*[A-Za-z]?|\x08{2,}"),
     "zero-width": Regex(rf"(?:[A-Za-z]+{_ZERO_WIDTH}+ ?){{4,}}"),
@@ -142,8 +147,15 @@ _OUT_OF_PLACE = {
 }
 
 
-def in_definition(text: bytes) -> Iterator[Hit]:
+class _InDefinitions(Detector):
     """Output may move the cursor or be padded. A definition has no reason to, but to get text out of sight."""
-    for kind, regex in _OUT_OF_PLACE.items():
-        for match in regex.compile().finditer(text):
-            yield _hit(kind, match.start(), match.end(), strong=kind != "padding")
+
+    def find_in_definition(self, text: bytes) -> Iterator[Hit]:
+        if text.isascii() and len(text) < 200 and text.count(b"\n") < 20 and not _CONTROL.search(text):
+            return
+        for kind, regex in _OUT_OF_PLACE.items():
+            for match in regex.compile().finditer(text):
+                yield _hit(kind, match.start(), match.end(), strong=kind != "padding")
+
+
+DETECTORS = (*_PROBES, _InDefinitions())

@@ -7,15 +7,19 @@ with the key alone, and one quoted from a manual or another machine is just text
 import hashlib
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
+from mcpguard.detect.detector import Detector
 from mcpguard.detect.findings import Category, Hit
+from mcpguard.detect.search import Places
 
-ANCHOR = r"\[REDACTED:"
 _MARKER = re.compile(rb"\[REDACTED:[a-z0-9-]{1,64}:([0-9a-f]{10})([0-9a-f]{6})\]")
 _NOT_IN_KIND = re.compile(r"[^a-z0-9]+")
 
 
-class Markers:
+class Markers(Detector):
+    anchors = (r"\[REDACTED:",)
+
     def __init__(self, key: bytes) -> None:
         self._key = hashlib.blake2s(key).digest()
 
@@ -26,12 +30,17 @@ class Markers:
     def _check(self, digest: bytes) -> str:
         return hashlib.blake2s(digest, key=self._key, digest_size=3, person=b"marker").hexdigest()
 
-    def find(self, text: bytes) -> Iterator[Hit]:
+    def find(self, text: bytes, places: Places) -> Iterator[Hit]:
         for marker in _MARKER.finditer(text):
             if self._check(marker[1]) == marker[2].decode():
                 yield Hit(Category.MARKER, "marker", *marker.span())
 
 
+@lru_cache(maxsize=1024)
+def _spelled(kind: str) -> str:
+    """A user's pattern can have any name, and a marker must fit inside nested JSON."""
+    return _NOT_IN_KIND.sub("-", kind.lower())[:64] or "pattern"
+
+
 def marker(kind: str, fingerprint: str) -> str:
-    # A user's pattern can have any name, and a marker must fit inside nested JSON.
-    return f"[REDACTED:{_NOT_IN_KIND.sub('-', kind.lower())[:64] or 'pattern'}:{fingerprint}]"
+    return f"[REDACTED:{_spelled(kind)}:{fingerprint}]"

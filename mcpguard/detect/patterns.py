@@ -5,16 +5,18 @@ from collections.abc import Iterator, Mapping
 
 import re2
 
-from mcpguard.detect import document, encodings
-from mcpguard.detect.findings import Category, Hit, Json
+from mcpguard.detect import encodings
+from mcpguard.detect.detector import Detector, MemberHit
+from mcpguard.detect.findings import Category, Hit, Json, Path
+from mcpguard.detect.search import Places, utf8
+from mcpguard.detect.tree import Tree
 from mcpguard.errors import UsageError
 
-_ANCHORED = re.compile(r"(?<!\[)\^|\$|\\[Az]")
-_BASE64 = re.compile(rb"[A-Za-z0-9+/\r\n]{16,}+={0,2}")
-_SHORTEST_MEDIA = 64
+_TIED_TO_AN_END = re.compile(r"(?<!\[)\^|\$|\\[Az]")
+_ENCODED_FIELDS = frozenset({"blob", "data"})
 
 
-class Patterns:
+class Patterns(Detector):
     def __init__(self, patterns: Mapping[str, str]) -> None:
         options = re2.Options()
         options.log_errors = False
@@ -24,29 +26,35 @@ class Patterns:
                 self._regexes[key] = re2.compile(pattern.encode(), options)
             except re2.error as error:
                 raise UsageError(f"pattern {key} is not valid RE2: {error}") from None
-        self._anchored = {key for key, pattern in patterns.items() if _ANCHORED.search(pattern)}
+        self._is_tied_to_an_end = any(map(_TIED_TO_AN_END.search, patterns.values()))
 
-    def find(self, value: Json, text: bytes) -> Iterator[Hit]:
-        # What matches in one string matches in the whole text too, unless it is tied to the string's ends.
-        keys = [key for key, regex in self._regexes.items() if key in self._anchored or regex.search(text)]
-        if not keys and b'"blob":"' not in text:
-            return
-        for place in document.places(value, text):
-            string = text[place.start : place.end]
-            field = None if place.in_key or not place.path else place.path[-1]
-            is_media = field == "data" and len(string) >= _SHORTEST_MEDIA
-            if (field == "blob" or is_media) and _BASE64.fullmatch(string):
-                decoded = encodings.decode_base64(string)
-                for hit in self._search(list(self._regexes), decoded) if encodings.is_text(decoded) else ():
-                    yield hit._replace(start=place.start, end=place.end, inner=hit)
-            else:
-                for hit in self._search(keys, string):
-                    yield hit._replace(start=place.start + hit.start, end=place.start + hit.end)
+    def may_find(self, strings: bytes) -> bool:
+        return self._is_tied_to_an_end or any(regex.search(strings) for regex in self._regexes.values())
 
-    def _search(self, keys: list[str], string: bytes) -> list[Hit]:
-        return [
-            Hit(Category.PATTERN, key, *match.span())
-            for key in keys
-            for match in self._regexes[key].finditer(string)
-            if match.end() > match.start()
-        ]
+    def find(self, text: bytes, places: Places) -> Iterator[Hit]:
+        for key, regex in self._regexes.items():
+            for match in regex.finditer(text):
+                if match.end() > match.start():
+                    yield Hit(Category.PATTERN, key, *match.span())
+
+    def find_in_structure(self, tree: Tree) -> Iterator[MemberHit]:
+        """The matches in the text that a `blob` or `data` member holds as base64."""
+        for holder in tree.objects_with(_ENCODED_FIELDS):
+            for key in _ENCODED_FIELDS.intersection(holder):
+                if isinstance(string := holder[key], str) and encodings.is_all_base64(text := utf8(string)):
+                    decoded = encodings.decode_base64(text)
+                    for hit in self.find(decoded, ()) if encodings.is_text(decoded) else ():
+                        yield MemberHit(key, string, hit.at(0, len(text), hit))
+
+
+def is_file_content(path: Path, parent: Json, string: str) -> bool:
+    """Whether this is the base64 of an image, a sound or a resource, whose digits match a pattern only by chance.
+
+    A name such as `data` is not enough, and in a call's arguments the model chooses the whole shape.
+    """
+    if not path or path[-1] not in _ENCODED_FIELDS or path[:2] in (("params", "arguments"), ("params", "inputResponses")):
+        return False
+    is_media = path[-1] == "data" and parent.get("type") in ("image", "audio", "blob") and "mimeType" in parent
+    is_resource = path[-1] == "blob" and "uri" in parent
+    text = utf8(string)
+    return (is_media or is_resource) and encodings.is_all_base64(text) and not encodings.is_hexadecimal(text)

@@ -3,7 +3,6 @@
 import base64
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import reduce
 from operator import getitem
 
@@ -13,35 +12,35 @@ from mcpguard.detect.markers import Markers, marker
 from mcpguard.detect.search import utf8
 
 
-@dataclass
-class _Edits:
-    """The findings at one place in a value, and below it."""
-
-    in_key: list[Finding] = field(default_factory=list)
-    in_string: list[Finding] = field(default_factory=list)
-    below: defaultdict[str | int, "_Edits"] = field(default_factory=lambda: defaultdict(_Edits))
-
-
 def redact(value: Json, findings: Iterable[Finding], markers: Markers) -> Json:
     """Copies only the containers on the way to a finding."""
-    root = _Edits()
-    for finding in findings:
-        if finding.category is not Category.MARKER:
-            edits = root
-            for step in finding.path:
-                edits = edits.below[step]
-            (edits.in_key if finding.in_key else edits.in_string).append(finding)
-    return _apply(value, root, markers)
+    root = [value]
+    copies: dict[Path, Json] = {}
+
+    def copy_at(path: Path) -> Json:
+        if path not in copies:
+            parent, step = (copy_at(path[:-1]), path[-1]) if path else (root, 0)
+            parent[step] = copies[path] = dict(parent[step]) if isinstance(parent[step], dict) else list(parent[step])
+        return copies[path]
+
+    renamed: defaultdict[Path, dict[str | int, str]] = defaultdict(dict)
+    for (path, in_key), own in _by_string(findings).items():
+        parent, step = (copy_at(path[:-1]), path[-1]) if path else (root, 0)
+        if in_key:
+            renamed[path[:-1]][step] = _redact_string(str(step), own, markers)
+        else:
+            parent[step] = _redact_string(parent[step], own, markers)
+    for path, names in renamed.items():
+        members = _rename(copies[path], names)
+        copies[path].clear()
+        copies[path].update(members)
+    return root[0]
 
 
 def originals(value: Json, findings: Iterable[Finding], markers: Markers) -> dict[str, set[str]]:
     """What each marker that `redact` would write stands for. One secret can be spelled in several ways."""
-    strings: defaultdict[tuple[Path, bool], list[Finding]] = defaultdict(list)
-    for finding in findings:
-        if finding.category is not Category.MARKER:
-            strings[finding.path, finding.in_key].append(finding)
     replaced: defaultdict[str, set[str]] = defaultdict(set)
-    for (path, in_key), own in strings.items():
+    for (path, in_key), own in _by_string(findings).items():
         string = str(path[-1]) if in_key else reduce(getitem, path, value)
         for start, end, group in _groups(own):
             stretch = string[start:end]
@@ -50,18 +49,12 @@ def originals(value: Json, findings: Iterable[Finding], markers: Markers) -> dic
     return dict(replaced)
 
 
-def _apply(value: Json, edits: _Edits, markers: Markers) -> Json:
-    if edits.in_string:
-        return _redact_string(value, edits.in_string, markers)
-    if not edits.below:
-        return value
-    copy: Json = dict(value) if isinstance(value, dict) else list(value)
-    for step, below in edits.below.items():
-        copy[step] = _apply(value[step], below, markers)
-    renamed = {
-        key: _redact_string(str(key), below.in_key, markers) for key, below in edits.below.items() if below.in_key
-    }
-    return _rename(copy, renamed) if renamed else copy
+def _by_string(findings: Iterable[Finding]) -> dict[tuple[Path, bool], list[Finding]]:
+    strings, marker_found = defaultdict(list), Category.MARKER
+    for finding in findings:
+        if finding.category is not marker_found:
+            strings[finding.path, finding.in_key].append(finding)
+    return strings
 
 
 def _rename(value: dict[str | int, Json], names: dict[str | int, str]) -> dict[str | int, Json]:
@@ -78,6 +71,8 @@ def _rename(value: dict[str | int, Json], names: dict[str | int, str]) -> dict[s
 
 def _groups(findings: list[Finding]) -> list[tuple[int, int, list[Finding]]]:
     """Findings that overlap share one marker."""
+    if len(findings) == 1:
+        return [(findings[0].start, findings[0].end, findings)]
     groups: list[list[Finding]] = []
     ends: list[int] = []
     for finding in sorted(findings, key=lambda finding: (finding.start, -finding.end, not finding.provider)):
@@ -107,7 +102,7 @@ def _inside_base64(stretch: str, group: list[Finding]) -> list[Finding]:
 
 def _replacement(stretch: str, group: list[Finding], markers: Markers) -> str:
     first = group[0]
-    if inner := _inside_base64(stretch, group):
+    if first.inner and (inner := _inside_base64(stretch, group)):
         decoded = encodings.decode_base64(stretch.encode()).decode("latin-1")  # inner offsets count bytes
         return base64.b64encode(_redact_string(decoded, inner, markers).encode("latin-1")).decode()
     return marker(first.kind, first.fingerprint or markers.fingerprint(utf8(stretch)))

@@ -1,55 +1,48 @@
 """The one way in: scan a message, redact what was found, scrub what will be stored."""
 
-import contextlib
-import warnings
+import threading
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from types import MappingProxyType
-from typing import NamedTuple
 
-from mcpguard.background import WORTH_A_THREAD
-from mcpguard.detect import detection, document, redaction
-from mcpguard.detect.detection import Anchored, Checks, Detector, TooManyFindings
-from mcpguard.detect.document import Place
-from mcpguard.detect.findings import Category, Finding, Hit, Json
+from mcpguard.detect import hidden, pipeline, redaction
+from mcpguard.detect.detector import Detector, overrides
+from mcpguard.detect.findings import Category, Finding, Hit, Json, TooManyFindings
 from mcpguard.detect.forms import asks_for_secret, is_secret_name
-from mcpguard.detect.given import GivenSecrets
-from mcpguard.detect.injection import weighing
-from mcpguard.detect.judging import Sense, is_qualified_secret, is_setting, looks_random, sense
 from mcpguard.detect.markers import Markers, marker
-from mcpguard.detect.patterns import Patterns
+from mcpguard.detect.patterns import Patterns, is_file_content
+from mcpguard.detect.pii import DETECTOR as PERSONAL_DATA
+from mcpguard.detect.reading import Place, Profile, read
 from mcpguard.detect.search import utf8
-from mcpguard.detect.stream import Stream
+from mcpguard.detect.secrets import handouts, kingfisher, providers, structure
+from mcpguard.detect.secrets.given import GivenSecrets
+from mcpguard.detect.secrets.names import Sense, sense
+from mcpguard.detect.secrets.stream import Stream
+from mcpguard.detect.secrets.values import is_qualified_secret, is_setting, looks_random
 
 __all__ = ["Profile", "Scanner", "Stream", "is_secret_name", "release_unused", "warm_up"]
 
-_ONLY_SECRETS = Checks()
-_DEFINING_KEYS = frozenset({"inputSchema", "tools", "prompts", "instructions", "resourceTemplates"})
 _MOST_STEPS = 5_000_000  # in the paths of all findings, which redaction follows one by one
 _WHOLE_FILE = 1024  # base64 longer than this is a document, of which only the secret is taken
+_HANDOUTS_KEPT = 256
 
 
 def warm_up() -> None:
-    """Start loading the rules in the background. Scans wait for them."""
-    detection.load()
+    """Start loading the rules in a thread. Scans wait for them."""
+    threading.Thread(target=_load_rules, name="load detectors").start()
+
+
+def _load_rules() -> None:
+    pipeline.load_anchors()
+    kingfisher.load()
 
 
 def release_unused() -> None:
     """Free what only reading a new listing needs."""
-    weighing.release()
-
-
-class Profile(NamedTuple):
-    checks: Checks
-    patterns: Patterns | None
-
-
-class _HeadStart(NamedTuple):
-    wire: bytes
-    text: bytes
-    anchored: Anchored
+    pipeline.weighing.release()
 
 
 class Scanner:
@@ -61,8 +54,8 @@ class Scanner:
     def __init__(self, key: bytes, given: Mapping[str, str] = MappingProxyType({})) -> None:
         self._markers = Markers(key)
         self._given = GivenSecrets()
-        self._detector = Detector(self._markers, self._given)
-        self._head_start: _HeadStart | None = None
+        self._handed_out: deque[str | None] = deque(maxlen=_HANDOUTS_KEPT)
+        self._only_secrets = self.profile(hidden_text=False, injection=False, pii=False, patterns={})
         self.add_given(given)
 
     def add_given(self, given: Mapping[str, str]) -> None:
@@ -71,27 +64,36 @@ class Scanner:
 
     def profile(self, *, hidden_text: bool, injection: bool, pii: bool, patterns: Mapping[str, str]) -> Profile:
         """What a scan looks for besides secrets and markers."""
-        return Profile(Checks(hidden_text, injection, pii), Patterns(patterns) if patterns else None)
-
-    def read_ahead(self, wire: bytes) -> None:
-        """Begin the longest pass while the caller parses. It counts only if these very bytes are scanned next."""
-        if len(wire) > WORTH_A_THREAD:
-            with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):  # its escapes are unchecked
-                text = document.from_wire(wire)
-                self._head_start = _HeadStart(wire, text, self._detector.begin(text))
+        built_in: list[Detector] = [*pipeline.SECRETS, self._given, providers.KINGFISHER, structure.DETECTOR]
+        built_in += hidden.DETECTORS if hidden_text else ()
+        built_in += [pipeline.INJECTION] if injection else ()
+        built_in += [PERSONAL_DATA] if pii else ()
+        own: list[Detector] = [Patterns(patterns)] if patterns else []
+        return Profile(
+            pipeline.Pipeline(built_in, self._markers),
+            structural=[detector for detector in built_in + own if overrides(detector, "find_in_structure")],
+            verbatim=[*own, PERSONAL_DATA] if pii else own,  # a card in JSON text may be a number
+            binary=[self._given],
+        )
 
     def scan(self, value: Json, wire: bytes, profile: Profile, *, definition: bool = False) -> list[Finding]:
-        """Every finding in the strings and keys of `value`, whose canonical JSON is `wire`.
+        """Every finding in the strings and keys of `value`, whose compact JSON is `wire`.
 
-        Definitions are held to more rules. Tools and the results that list them are known by their shape; say
-        `definition` for anything else, such as one prompt.
+        A definition describes tools, prompts or a server, and is held to more rules.
         """
-        ahead, self._head_start = self._head_start, None
-        _, text, anchored = ahead if ahead and ahead.wire is wire else (wire, document.from_wire(wire), None)
-        hits = self._detector.detect(text, profile.checks, definition or _defines(value), anchored)
-        if profile.patterns:
-            hits += profile.patterns.find(value, text)
-        return self._findings(hits, value, text) if hits else []
+        findings: list[Finding] = []
+        steps = 0
+        for place in read(value, wire, profile, definition):
+            hits = place.hits
+            if profile.verbatim and not place.in_key and is_file_content(place.path, place.parent, place.string):
+                hits = [hit for hit in hits if hit.category is not Category.PATTERN or hit.inner]
+            steps += len(place.path) * len(hits)
+            if steps > _MOST_STEPS:
+                raise TooManyFindings("The message has too many findings, too deep down, to redact.")
+            pipeline.check_count(len(findings) + len(hits))
+            for hit in hits:
+                findings.append(self._finding(hit, place))
+        return findings
 
     def redact(self, value: Json, findings: Iterable[Finding]) -> Json:
         """A value with markers in place of the findings. `value` itself is left as it was."""
@@ -103,22 +105,19 @@ class Scanner:
 
     def scrub(self, value: Json) -> Json:
         """Redact everything that may be a secret, for text that is stored or shown."""
-        text = document.from_value(value)
         try:
-            hits = self._detector.detect(text, _ONLY_SECRETS)
-            return self.redact(value, self._findings(hits, value, text)) if hits else value
+            findings = self._secrets_in(value)
         except TooManyFindings:
-            return marker("too-many-secrets", self._markers.fingerprint(text))
+            return marker("too-many-secrets", self.fingerprint(repr(value)))
+        return self.redact(value, findings) if findings else value
 
     def scrub_command(self, argv: Sequence[str]) -> list[str]:
         """Also takes the value of any flag or variable with a secret's name, however it looks."""
         arguments = self.scrub([self._scrub_named(*pair) for pair in pairwise(["", *argv])])
         # On one line, `-u` and `-p` are seen together with their commands.
-        line = " ".join(arguments)
-        text = document.from_value(line)
         starts = list(accumulate((len(argument) + 1 for argument in arguments), initial=0))
         findings = []
-        for found in self._findings(self._detector.detect(text, _ONLY_SECRETS), line, text):
+        for found in self._secrets_in(" ".join(arguments)):
             for index in range(bisect_right(starts, found.start) - 1, bisect_left(starts, found.end)):
                 start, end = max(found.start - starts[index], 0), min(found.end, starts[index + 1] - 1) - starts[index]
                 findings.append(replace(found, path=(index,), start=start, end=end, inner=None))
@@ -142,44 +141,33 @@ class Scanner:
         """Whether `NAME=value` is more than a setting."""
         if (sense(name) >= Sense.TOKEN and not is_setting(utf8(value))) or is_qualified_secret(name, utf8(value)):
             return True
-        hits = self._detector.detect(document.from_value({name: value}), _ONLY_SECRETS)
-        return any(hit.category is Category.SECRETS and (hit.strong or hit.kind == "url-password") for hit in hits)
+        found = (finding for finding in self._secrets_in({name: value}) if finding.category is Category.SECRETS)
+        return any(finding.strong or finding.kind == "url-password" for finding in found)
 
-    def _findings(self, hits: list[Hit], value: Json, text: bytes) -> list[Finding]:
-        findings: list[Finding] = []
-        steps = 0
-        for place, own in document.locate(hits, value, text):
-            if (steps := steps + len(place.path) * len(own)) > _MOST_STEPS:
-                raise TooManyFindings("The message has too many findings, too deep down, to redact.")
-            findings += [self._finding(hit, place) for hit in own]
-        return findings
+    def _secrets_in(self, value: Json) -> list[Finding]:
+        return Scanner.scan(self, value, b"", self._only_secrets)  # a subclass's `scan` is for messages
 
     def _finding(self, hit: Hit, place: Place) -> Finding:
-        is_blob = place.path[-1:] in (("blob",), ("data",)) and hit.end - hit.start == len(place.string)
-        inner = hit.inner if is_blob or hit.end - hit.start > _WHOLE_FILE else None
-        return Finding(
-            hit.category,
-            hit.kind,
-            place.path,
-            hit.start,
-            hit.end,
-            hit.strong,
-            place.in_key,
-            fingerprint=self._markers.fingerprint(hit.secret) if hit.secret else None,
-            provider=hit.provider,
-            given=hit.category is Category.SECRETS and self._given.include(hit.secret),
-            inner=inner and self._finding(inner, place._replace(path=())),
-        )
+        category, kind, start, end, strong, secret, provider, inner = hit
+        fingerprint = self._markers.fingerprint(secret) if secret else None
+        is_given = bool(secret) and category is Category.SECRETS and self._given.include(secret)
+        # A JWT that was handed out as a cursor may come back under any name.
+        if kind == handouts.KIND and secret.startswith(b"eyJ"):
+            self._handed_out.append(fingerprint)
+        elif kind == "jwt":
+            is_given = is_given or fingerprint in tuple(self._handed_out)
+        finding = Finding(category, kind, place.path, start, end, strong, place.in_key, fingerprint, provider, is_given)
+        if inner and _must_stay_base64(hit, place):
+            finding.inner = self._finding(inner, place._replace(path=()))
+        return finding
+
+
+def _must_stay_base64(hit: Hit, place: Place) -> bool:
+    is_blob = place.path[-1:] in (("blob",), ("data",)) and hit.end - hit.start == len(place.string)
+    return is_blob or hit.end - hit.start > _WHOLE_FILE
 
 
 def _names_a_secret(flag: str, value: str) -> bool:
     least = Sense.MAYBE if len(value) >= 16 and looks_random(utf8(value)) else Sense.TOKEN  # as in `--key UUID`
     is_switch = flag.lstrip("-").startswith(("no-", "skip-", "disable-", "enable-", "use-", "require-", "ask-"))
     return flag.replace("-", "_").replace(".", "_").isidentifier() and not is_switch and sense(flag) >= least
-
-
-def _defines(value: Json) -> bool:
-    if type(value) is not dict:
-        return False
-    body = value.get("result", value)
-    return type(body) is dict and not _DEFINING_KEYS.isdisjoint(body)

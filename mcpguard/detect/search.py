@@ -1,4 +1,4 @@
-"""Looks closely only where a quick pass over the whole text saw something.
+"""Regular expressions for a peer's text, and the windows around anchors in which they search.
 
 Peer text meets RE2 and Hyperscan, which are linear. Python's `re` is kept for single runs and bounded, anchored
 matches, where nothing can backtrack and RE2's wrapper would cost more than the match.
@@ -6,12 +6,10 @@ matches, where nothing can backtrack and RE2's wrapper would cost more than the 
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import re2
-
-from mcpguard.detect.findings import Hit
 
 Span = tuple[int, int]
 Places = Sequence[int]  # offsets, in order
@@ -21,13 +19,6 @@ _BYTEWISE = re2.Options()
 _BYTEWISE.encoding = re2.Options.Encoding.LATIN1
 _BYTEWISE.log_errors = False
 _BYTEWISE.max_mem = 2 << 20  # each; past it RE2 starts its cache afresh or changes engine, and still answers
-
-
-class Probe(NamedTuple):
-    """A detector that is only called where one of its `anchors` (Hyperscan patterns) ends."""
-
-    anchors: Sequence[str]
-    find: Callable[[bytes, Places], Iterable[Hit]]
 
 
 class Regex:
@@ -72,6 +63,11 @@ def windows(places: Places, before: int, after: int, size: int) -> Iterator[Span
 def run_end(run: re.Pattern[bytes], text: bytes, start: int, limit: int = sys.maxsize) -> int:
     match = run.match(text, start, limit)
     return match.end() if match else start
+
+
+def line_before(text: bytes, position: int, reach: int) -> bytes:
+    """What precedes `position` on its line, up to `reach` bytes of it."""
+    return text[max(position - reach, 0) : position].rpartition(b"\n")[2]
 
 
 def utf8(text: str) -> bytes:

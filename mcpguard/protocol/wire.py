@@ -4,20 +4,24 @@ import codecs
 import json
 import re
 import secrets
-from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
 import jiter
 import msgspec
 
-from mcpguard.protocol.rows import SAMPLE, parse_rows
-
 Json = Any
 Object = dict[str, Json]
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _SURROGATE_ESCAPE = re.compile(rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})")
+
+# Parsed, a line of tiny values takes 40 times its size.
+_MOST_MEMORY = 400 * 2**20
+_ALWAYS_FITS = _MOST_MEMORY // 50
+_COSTS = {b"{": 170, b"[": 80, b",": 40, b".": 90, b"e": 45, b"E": 90}  # `e` is also in `true` and `false`
+_PER_QUOTE = 30
+_BLOCK = 2**20
 
 
 class Malformed(Exception):
@@ -27,27 +31,31 @@ class Malformed(Exception):
 def parse(line: bytes) -> tuple[Json, bytes]:
     """The value and its canonical bytes. Refuses duplicate keys, NaN, bad UTF-8 and nesting past 200."""
     line = line.removeprefix(codecs.BOM_UTF8)  # .NET and PowerShell start their output with one
+    if len(line) > _ALWAYS_FITS and _parsed_size(line) > _MOST_MEMORY:
+        raise Malformed(f"it has so many values that reading it would take more than {_MOST_MEMORY // 2**20} MB")
     try:
         value = _decode(line)
     except ValueError as error:
         value = _decode_lone_surrogates(line, error)
-    return _without_nul_keys(value, encode(value))
-
-
-def parse_output(line: bytes, on_guess: Callable[[bytes], None] | None = None) -> tuple[Json, bytes]:
-    """As `parse`, but quicker on a table, whose fractions then are floats: not for what rules compare numbers in.
-
-    Before the slow part, `on_guess` is told what the canonical bytes will most likely be.
-    """
-    table = parse_rows(line, on_guess) if len(line) > SAMPLE else None
-    return _without_nul_keys(*table) if table else parse(line)
-
-
-def _without_nul_keys(value: Json, wire: bytes) -> tuple[Json, bytes]:
+    wire = encode(value)
     # Apart, these are much quicker to look for than the whole escape.
     if b"\\" in wire and b"u0000" in wire:
         _refuse_nul_keys(value)
     return value, wire
+
+
+def _parsed_size(line: bytes) -> int:
+    """Roughly the bytes that Python needs for the line's values, apart from their text."""
+    size, in_string = 0, False
+    unescaped = line.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in line else line
+    for start in range(0, len(unescaped), _BLOCK):
+        pieces = unescaped[start : start + _BLOCK].split(b'"')
+        structure = b"".join(pieces[in_string::2])
+        size += _PER_QUOTE * (len(pieces) - 1) + sum(cost * structure.count(sign) for sign, cost in _COSTS.items())
+        in_string ^= len(pieces) % 2 == 0
+        if size > _MOST_MEMORY:
+            break
+    return size
 
 
 def encode(value: Json) -> bytes:

@@ -12,8 +12,8 @@ from re import _parser
 import kingfisher_sdk
 import pytest
 
-from mcpguard.detect import kingfisher
-from mcpguard.detect.kingfisher_export import TOO_WIDE
+from mcpguard.detect.secrets import kingfisher
+from mcpguard.detect.secrets.kingfisher_export import LEFT_OUT
 from tests.detect.samples import HEX, random_text
 
 
@@ -71,14 +71,14 @@ def test_every_key_that_all_the_rules_find_is_found(whole):
             expected = {
                 (kind, finding.location["start_offset"], finding.location["end_offset"])
                 for finding in whole.scan(text.translate(kingfisher.READABLE))
-                if not (kind := kingfisher.kind_of(finding.rule_id)).startswith(TOO_WIDE)
+                if not (kind := kingfisher.kind_of(finding.rule_id)).startswith(LEFT_OUT)
             }
             found = set(ours.find(text))
             assert found >= expected, text
             assert {key[1:] for key in found} == {key[1:] for key in expected}
             met |= {kind for kind, _, _ in expected}
     assert len(met) > 0.9 * len(whole.rules)
-    assert {"zai-api-key", "facebook-access-token", "aws-secret-access-key"} <= met
+    assert {"zai-api-key", "facebook-access-token", "alibaba-secret-key"} <= met
 
 
 @pytest.mark.parametrize(("text", "is_loaded"), [("plain words", False), ("pul-" + random_text(40, HEX), True)])

@@ -16,7 +16,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpguard import folders
-from mcpguard.detect import document
 from mcpguard.detect.findings import Category, Finding
 from mcpguard.detect.keys import installation_key
 from mcpguard.detect.scanner import Scanner, is_secret_name
@@ -65,29 +64,6 @@ def shape(value):
     if isinstance(value, dict | list):
         return type(value), [shape(item) for item in (value.values() if isinstance(value, dict) else value)]
     return str if isinstance(value, str) else value
-
-
-@given(values)
-def test_every_string_is_where_the_document_says(value):
-    for text in document.from_wire(encode(value)), document.from_value(value):
-        for place in document.places(value, text):
-            assert text[place.start : place.end].decode(errors="surrogatepass") == place.string
-
-
-@given(st.lists(values, min_size=1, max_size=3), st.integers(33, 120), st.floats(0, 1))
-def test_passing_over_rows_loses_no_string_from_the_wanted_place_on(rows, count, share):
-    value = {"rows": (rows * count)[:count], "numbers": [1e-7] * 40, "last": "word"}
-    for text in document.from_wire(encode(value)), document.from_value(value):
-        wanted = int(share * len(text))
-        every, some = list(document.places(value, text)), list(document.places(value, text, lambda at=wanted: at))
-        assert set(some) <= set(every)
-        assert [place for place in some if place.end >= wanted] == [place for place in every if place.end >= wanted]
-
-
-def test_rows_before_the_wanted_place_are_passed_over():
-    value = [{"name": 'a "b"\n', "n": Decimal("1.50")}] * 1000
-    text = document.from_wire(encode(value))
-    assert 3 <= len(list(document.places(value, text, lambda: len(text) - 20))) < 100
 
 
 @given(values, st.booleans())
@@ -307,7 +283,7 @@ def test_a_key_is_found_once_where_a_long_text_is_cut_for_kingfisher(guarded, pl
 
 
 def test_a_flood_of_findings_is_refused_and_never_stored(guarded, monkeypatch):
-    monkeypatch.setattr("mcpguard.detect.detection.MOST_FINDINGS", 10)
+    monkeypatch.setattr("mcpguard.detect.pipeline.MOST_FINDINGS", 10)
     with pytest.raises(GuardError, match="too many"):
         guarded.scan("a\U000e0041" * 10)
     assert guarded.scanner.scrub([TOKEN] * 10).startswith("[REDACTED:too-many-secrets:")

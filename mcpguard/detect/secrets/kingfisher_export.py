@@ -9,13 +9,14 @@ from typing import Any
 import kingfisher_sdk
 import re2
 
-from mcpguard.detect.kingfisher import BLANKED, kind_of
+from mcpguard.detect.secrets.kingfisher import BLANKED, kind_of
 
 Rule = dict[str, Any]
 
-# These take in far more than the secret; `logins` and `assignments` find just the secret.
-TOO_WIDE = ("private-key", "generic-credential-uri", "mongodb-connection-string", "curl-auth", "gcp-service-account",
-            "gcp-application-default")  # fmt: skip
+# Our own detectors find these. Kingfisher's rules take in far more than the secret or, the last three, match so often
+# in ordinary answers, such as page tokens and signed links, that confirming them would be most of a scan.
+LEFT_OUT = ("private-key", "generic-credential-uri", "mongodb-connection-string", "curl-auth", "gcp-service-account",
+            "gcp-application-default", "aws-access-token", "aws-secret-access-key", "jwt")  # fmt: skip
 # Two patterns cost more than all the others together. Every match of theirs holds one of these quicker parts.
 _QUICKER_PARTS = (r"(?:[0-9A-Fa-f]){32}\.", r"\d{15,16}(\||%)")
 _ATOM = re.compile(r"\\x\w\w|\\.|\[(?:\[:\w+:\]|\\.|[^\]])+\]| ")
@@ -26,7 +27,7 @@ def export() -> bytes:
     builtin = kingfisher_sdk.Rules(cache=False)
     # A rule with a path never applies to a message.
     rules = [builtin.detail(entry["id"]) for entry in builtin.metadata()]
-    rules = [rule for rule in rules if not rule["path"] and not kind_of(rule["id"]).startswith(TOO_WIDE)]
+    rules = [rule for rule in rules if not rule["path"] and not kind_of(rule["id"]).startswith(LEFT_OUT)]
     patterns = [_for_gate(rule["pattern"]) for rule in rules]
     files = [{"rules": _with_partners(rule, builtin.detail)} for rule in rules]
     return zlib.compress("\n".join(map(json.dumps, [patterns, *files])).encode())

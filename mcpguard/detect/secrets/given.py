@@ -5,10 +5,14 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-from mcpguard.detect import assignments
+from mcpguard.detect.detector import Detector
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.judging import Sense, Verdict, is_qualified_secret, is_setting, judge, looks_random, sense
-from mcpguard.detect.search import Regex, utf8
+from mcpguard.detect.search import Places, Regex, utf8
+from mcpguard.detect.secrets import assignments
+from mcpguard.detect.secrets.names import Sense, sense
+from mcpguard.detect.secrets.values import Verdict, is_qualified_secret, is_setting, judge, looks_random
+
+KIND = "given-secret"
 
 _SHORTEST = 4  # below this a value is in every text, and hiding it would show what it is
 _TELLING_LINE = 16
@@ -17,18 +21,16 @@ _OPAQUE = re.compile(rb"[\w+=-][\w+/=-]{19,}")
 _URL_PASSWORD = Regex(r"://[^\s:/]*:([^\s/]+)@")
 
 
-class GivenSecrets:
+class GivenSecrets(Detector):
     def __init__(self) -> None:
         self._values: list[bytes] = []
-        self._forms: dict[
-            bytes, tuple[bytes, bool]
-        ] = {}  # how it may be written: the secret, and whether it is distinctive
-
-    def __bool__(self) -> bool:
-        return bool(self._forms)
+        self._joined = b""
+        self._forms: dict[bytes, tuple[bytes, bool]] = {}
+        """For each way in which a secret may be written: the secret, and whether it is distinctive."""
 
     def add(self, variables: Mapping[str, str]) -> None:
         self._values += map(utf8, variables.values())
+        self._joined = b"\0".join(self._values)
         # A new dict, since another thread may be scanning.
         self._forms = self._forms | {
             form: (secret, _is_distinctive(form if form in secret else secret))
@@ -42,15 +44,18 @@ class GivenSecrets:
         doubtful = [value for value in self._values if _OPAQUE.fullmatch(value) and looks_random(value)]
         self._forms = {value: (value, False) for value in doubtful} | self._forms
 
-    def find(self, text: bytes) -> Iterator[Hit]:
+    def may_find(self, strings: bytes) -> bool:
+        return any(map(strings.__contains__, self._forms))
+
+    def find(self, text: bytes, places: Places) -> Iterator[Hit]:
         for form, (secret, distinctive) in self._forms.items():
             start = text.find(form)
             while start >= 0:
-                yield Hit(Category.SECRETS, "given-secret", start, start + len(form), distinctive, secret)
+                yield Hit(Category.SECRETS, KIND, start, start + len(form), distinctive, secret)
                 start = text.find(form, start + len(form))
 
     def include(self, secret: bytes) -> bool:
-        return secret in self._forms or any(secret in value for value in self._values)
+        return secret in self._forms or secret in self._joined
 
 
 def _secrets_in(name: str, value: bytes) -> Iterator[bytes]:
@@ -61,12 +66,12 @@ def _secrets_in(name: str, value: bytes) -> Iterator[bytes]:
     if sense(name) >= Sense.TOKEN or name.lower() == "cookie":
         scheme, _, token = value.partition(b" ")
         yield token if scheme.lower() in (b"bearer", b"basic", b"token") else value
-    elif any(map(sense, [name, *name.split("_")])) and judge(value, Sense.TOKEN) is Verdict.STRONG:
-        yield value
     elif is_qualified_secret(name, value):
         yield from value.split(b",")
+    elif max(map(sense, [name, *name.split("_")])) >= Sense.MAYBE and judge(value, Sense.TOKEN) is Verdict.STRONG:
+        yield value
     else:  # a connection string, or a JSON document
-        yield from (hit.secret for hit in assignments.PROBE.find(value, range(len(value) + 1)))
+        yield from (hit.secret for hit in assignments.find(value, range(len(value) + 1)))
 
 
 def _forms(secret: bytes) -> set[bytes]:

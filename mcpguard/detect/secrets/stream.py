@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 
 from mcpguard.detect.markers import marker
+from mcpguard.detect.secrets.private_keys import MOST_LINES
 
 _KEY_OPENS = re.compile(r"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY|Private-Lines: ")
 _KEY_CLOSES = re.compile(r"END [A-Z0-9 ]{0,20}PRIVATE KEY|Private-MAC: ")
 _FULL_LINE = re.compile(r"[A-Za-z0-9+/]{40,}=*")
 _LAST_LINE = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]++=*+(?=[\"',\s]{0,4}$)")
-_LINES_IN_A_KEY = 220  # RSA with 16,384 bits
 
 
 class Stream:
@@ -29,7 +29,7 @@ class Stream:
                 scrubbed = _LAST_LINE.sub(self._mark, scrubbed)
             self._follows_full_line = bool(full_lines)
         if closes or _KEY_OPENS.search(line):
-            self._key_lines_left, self._follows_full_line = 0 if closes else _LINES_IN_A_KEY, False
+            self._key_lines_left, self._follows_full_line = 0 if closes else MOST_LINES, False
         return scrubbed
 
     def _mark(self, part: re.Match[str]) -> str:

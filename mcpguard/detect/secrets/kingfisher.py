@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache
@@ -38,12 +39,13 @@ class Kingfisher:
         self._gate = engines.Anchors([[pattern] for pattern in patterns], first_only=True)
         self._load = lru_cache(_RULES_KEPT)(self._load_rule)
 
+    def may_find(self, text: bytes) -> bool:
+        return bool(self._gate.find(text))
+
     def find(self, text: bytes) -> list[Key]:
-        if not (seen := self._gate.find(text)):
-            return []
         pieces: dict[int, list[int]] = {}
         for start in range(0, len(text), _PIECE):
-            for rule in seen if len(text) <= _PIECE else self._gate.find(_piece(text, start)):
+            for rule in self._gate.find(_piece(text, start)):
                 pieces.setdefault(rule, []).append(start)
         return [key for rule in sorted(pieces) for key in _confirmed(*self._load(rule), text, pieces[rule])]
 
@@ -63,6 +65,19 @@ class Kingfisher:
         # No detection policy, which would let a comment switch a rule off, and no memory of earlier scans.
         # Base64 is decoded by `encodings`, for every detector at once.
         return json.loads(rules)["rules"][0]["id"], kingfisher_sdk.Scanner(loaded, base64=False, dedup=False)
+
+
+_loading = threading.Lock()
+_loaded: list[Kingfisher] = []
+
+
+def load() -> Kingfisher:
+    """The one instance of this process."""
+    if not _loaded:
+        with _loading:
+            if not _loaded:
+                _loaded.append(Kingfisher())
+    return _loaded[0]
 
 
 def kind_of(rule: str) -> str:
@@ -102,7 +117,7 @@ def _with_patterns(packed: bytes) -> tuple[bytes, list[str]]:
 def _export() -> bytes:
     """In a process of its own, which takes all the memory that this needs with it."""
     program = (
-        "import sys; sys.path[:] = sys.argv[1:]; from mcpguard.detect.kingfisher_export import export;"
+        "import sys; sys.path[:] = sys.argv[1:]; from mcpguard.detect.secrets.kingfisher_export import export;"
         "sys.stdout.buffer.write(export())"
     )
     return subprocess.check_output([sys.executable, "-I", "-c", program, *sys.path], stdin=subprocess.DEVNULL)

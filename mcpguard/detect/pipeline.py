@@ -1,0 +1,200 @@
+"""Runs the detectors over strings, and again over whatever is encoded in them.
+
+One Hyperscan pass over all the strings finds every detector's anchors. Python looks only where one has matched.
+"""
+
+import threading
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import accumulate, islice
+
+from mcpguard.detect import encodings, engines, hidden, markers
+from mcpguard.detect.detector import Detector, overrides
+from mcpguard.detect.findings import Category, Hit, TooManyFindings
+from mcpguard.detect.injection import cues, weighing
+from mcpguard.detect.search import Places
+from mcpguard.detect.secrets import assignments, fragments, handouts, logins, private_keys, providers, tables
+
+MOST_FINDINGS = 500_000  # 10 MB of nothing but keys has fewer
+
+Found = dict[bytes, list[Hit]]
+"""The hits of each string that has any."""
+
+
+# Injection: the swap replaces these lines and the import of `cues` and `weighing`.
+class _Injection(Detector):
+    _cues = None
+
+    def may_find(self, strings: bytes) -> bool:
+        return bool(self._places(strings))
+
+    def _places(self, text: bytes) -> Places:
+        self._cues = self._cues or cues.Cues()
+        return self._cues.find(text)
+
+    def find(self, text: bytes, places: Places) -> Iterable[Hit]:
+        return weighing.near(text, found) if (found := self._places(text)) else ()
+
+    def find_in_definition(self, text: bytes) -> Iterable[Hit]:
+        return weighing.in_definition(text) if len(text) > 12 else ()
+
+
+INJECTION: Detector = _Injection()
+# End of the lines to replace.
+
+_BY_CONTEXT = (*assignments.DETECTORS, *logins.DETECTORS, *tables.DETECTORS, fragments.DETECTOR)
+SECRETS = (*providers.DETECTORS, private_keys.DETECTOR, handouts.SIGNED_LINKS, *_BY_CONTEXT)
+_ANCHORED = (*SECRETS, *hidden.DETECTORS, INJECTION)
+
+# The groups of the shared pass: one for each detector, and then these.
+_MARKERS, _ESCAPES, _BASE64 = range(len(_ANCHORED), len(_ANCHORED) + 3)
+_LINKS = _ANCHORED.index(handouts.SIGNED_LINKS)
+_NOT_IN_LINKS = frozenset(map(_ANCHORED.index, (*_BY_CONTEXT, providers.AWS_KEY_IDS, providers.JWTS)))
+
+_LAYERS = 3  # of encoding, one inside another
+_APART = b"\n\0\n"
+_LONG = 4096  # a string that is worth a call of its own
+_BRANCHES = 16
+
+_loading = threading.Lock()
+_loaded: list[engines.Anchors] = []
+
+
+def load_anchors() -> engines.Anchors:
+    with _loading:
+        if not _loaded:
+            others = [markers.Markers.anchors, encodings.ESCAPE_ANCHORS, [encodings.BASE64_ANCHOR]]
+            _loaded.append(engines.Anchors([*(detector.anchors for detector in _ANCHORED), *others]))
+        return _loaded[0]
+
+
+class Pipeline:
+    """A choice of detectors."""
+
+    def __init__(self, detectors: Sequence[Detector], own_markers: markers.Markers) -> None:
+        self._by_group = {_ANCHORED.index(each): each for each in detectors if each.anchors} | {_MARKERS: own_markers}
+        self._unanchored = [each for each in detectors if not each.anchors and overrides(each, "find")]
+        self._for_definitions = [each for each in detectors if overrides(each, "find_in_definition")]
+
+    def find(
+        self, texts: Sequence[bytes], is_definition: bool = False, base64: Collection[bytes] = (), layers: int = _LAYERS
+    ) -> Found:
+        """`texts` are distinct strings. Those in `base64` are known to be encoded, however they begin."""
+        found: Found = {}
+        decoded: list[tuple[bytes, encodings.Decoded]] = []
+        joined = _APART.join([b"", *texts, b""])
+        anchored = (_loaded[0] if _loaded else load_anchors()).find(joined)
+        for index, groups in _by_string(anchored, texts).items() if anchored else ():
+            text = texts[index]
+            if hits := self._near_anchors(text, groups):
+                found[text] = hits
+            if layers and _ESCAPES in groups:
+                decoded += [(text, piece) for piece in encodings.in_escapes(text, groups[_ESCAPES])]
+            if layers and _BASE64 in groups and text not in base64:
+                starts = [end - encodings.BASE64_ANCHOR_DIGITS for end in groups[_BASE64]]
+                decoded += [(text, piece) for piece in encodings.in_base64(text, starts)]
+        for text in base64:
+            decoded += [(text, piece) for piece in encodings.in_base64(text, [0])]
+        find_unanchored(self._unanchored, texts, joined, found)
+        if is_definition:
+            for text in texts:
+                if hits := [hit for detector in self._for_definitions for hit in detector.find_in_definition(text)]:
+                    found.setdefault(text, []).extend(hits)
+        if decoded:
+            inside = self.find(list({piece.text for _, piece in decoded}), is_definition, layers=layers - 1)
+            for text, piece in decoded if inside else ():
+                if piece.text in inside:  # first, since of two hits in one place the decoded one has the real secret
+                    found.setdefault(text, [])[:0] = piece.as_written(inside[piece.text])
+        if found:
+            check_count(sum(map(len, found.values())))
+            return {text: distinct(text, hits) for text, hits in found.items() if hits}
+        return found
+
+    def _near_anchors(self, text: bytes, groups: dict[int, Places]) -> list[Hit]:
+        links: list[Hit] = []
+        if _LINKS in groups and (links := list(handouts.SIGNED_LINKS.find(text, groups.pop(_LINKS)))):
+            # A signed link is full of credentials' names. They are all its own, so none needs a closer look.
+            for group in _NOT_IN_LINKS.intersection(groups):
+                groups[group] = handouts.outside(links, groups[group])
+            if _ESCAPES in groups:
+                groups[_ESCAPES] = handouts.outside(handouts.without_text(links), groups[_ESCAPES])
+        hits: list[Hit] = []
+        for group in sorted(groups):
+            if group in self._by_group and groups[group]:
+                _collect(hits, self._by_group[group].find(text, groups[group]))
+        if len(text) > encodings.NOISE:
+            hits = [hit for hit in hits if not encodings.is_noise(text, hit.start, hit.end)]
+        return hits + links
+
+
+def find_unanchored(detectors: Sequence[Detector], texts: Sequence[bytes], joined: bytes, found: Found) -> None:
+    long, short = [], texts
+    if len(joined) > _LONG and (long := [text for text in texts if len(text) > _LONG]):
+        short = [text for text in texts if len(text) <= _LONG]
+        joined = _APART.join(short)
+    for detector in detectors:
+        for text in [*long, *_narrowed(detector, short)] if detector.may_find(joined) else long:
+            if hits := _collect([], detector.find(text, ())):
+                found.setdefault(text, [])[:0] = hits  # of two hits on one key, Kingfisher's has the finer name
+
+
+def _narrowed(detector: Detector, texts: Sequence[bytes]) -> Iterator[bytes]:
+    """The few strings among many that passed a detector's quick test, found by testing ever smaller groups."""
+    if len(texts) <= _BRANCHES:
+        yield from texts
+        return
+    size = -(-len(texts) // _BRANCHES)
+    for start in range(0, len(texts), size):
+        if detector.may_find(_APART.join(group := texts[start : start + size])):
+            yield from _narrowed(detector, group)
+
+
+def _by_string(anchored: "dict[int, array[int]]", texts: Sequence[bytes]) -> dict[int, dict[int, Places]]:
+    """Turn places in the joined strings into places in each. An anchor may end on the break after its string."""
+    starts = list(accumulate([len(text) + len(_APART) for text in texts], initial=len(_APART)))
+    strings: dict[int, dict[int, Places]] = defaultdict(dict)
+    for group, places in anchored.items():
+        first = bisect_right(places, starts[0])
+        while first < len(places):
+            index = bisect_left(starts, places[first]) - 1
+            start, size = starts[index], len(texts[index])
+            after = bisect_right(places, starts[index + 1], first)
+            strings[index][group] = array("q", [min(place - start, size) for place in places[first:after]])
+            first = after
+    return strings
+
+
+def _collect(hits: list[Hit], more: Iterable[Hit]) -> list[Hit]:
+    hits += islice(more, MOST_FINDINGS)
+    check_count(len(hits))
+    return hits
+
+
+def check_count(count: int) -> None:
+    if count >= MOST_FINDINGS:
+        raise TooManyFindings(f"The message has more than {MOST_FINDINGS:,} findings, too many to redact.")
+
+
+def distinct(text: bytes, hits: list[Hit]) -> list[Hit]:
+    """Drop each hit that starts inside a marker, or lies inside a hit of its category that is at least as sure."""
+    if len(hits) < 2:
+        return hits
+    kept: list[Hit] = []
+    reach: dict[tuple[Category, bool, bool], int] = {}
+    marked = 0
+    marker = Category.MARKER
+    hits = sorted(hits, key=lambda hit: (hit.start, -hit.end, hit[0] is not marker, not hit.strong, not hit.provider))
+    for hit in handouts.spare(text, hits):
+        if hit.inner:  # these share the span of their base64, and were made distinct inside it
+            kept.append(hit)
+        elif hit.start >= marked and hit.end > reach.get((hit.category, hit.strong, hit.provider), 0):
+            kept.append(hit)
+            for strong in {False, hit.strong}:
+                for provider in {False, hit.provider}:
+                    grade = hit.category, strong, provider
+                    reach[grade] = max(reach.get(grade, 0), hit.end)
+            if hit.category is marker:
+                marked = hit.end
+    return kept

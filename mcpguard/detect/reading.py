@@ -1,0 +1,168 @@
+"""Reads one JSON value: its strings, its structure, and the JSON inside its strings. Then says where each hit is."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from mcpguard.detect import encodings, json_text
+from mcpguard.detect.detector import Detector
+from mcpguard.detect.findings import Hit, Json, Path
+from mcpguard.detect.pipeline import Found, Pipeline, distinct, find_unanchored
+from mcpguard.detect.search import unicode, utf8
+from mcpguard.detect.tree import Tree
+
+# Parsed JSON takes up to 30 times the room of its text. What comes after this much is read as text.
+_MOST_NESTED_BYTES = 12 * 2**20
+_NESTING = 4  # JSON in a string of JSON in a string, and so on
+_BLOBS = frozenset({"blob"})
+
+
+class Profile(NamedTuple):
+    """The detectors of a scan, by what they are shown."""
+
+    pipeline: Pipeline
+    structural: Sequence[Detector]
+    verbatim: Sequence[Detector]
+    """These see each string of the message as it stands, even if it is JSON or an image."""
+    binary: Sequence[Detector]
+    """The only others that see the base64 of images and other binary files."""
+
+
+class Place(NamedTuple):
+    """A string of the value that has hits, which count characters."""
+
+    path: Path
+    parent: Json
+    in_key: bool
+    string: str
+    hits: list[Hit]
+
+
+class _Document(NamedTuple):
+    """A string that holds JSON between `start` and `end`."""
+
+    text: bytes
+    start: int
+    end: int
+
+
+def read(value: Json, wire: bytes, profile: Profile, is_definition: bool) -> Iterator[Place]:
+    """`wire` is the value's compact JSON, or empty if that is not at hand."""
+    tree = Tree(value)
+    outer = texts = _encoded(tree.strings | tree.keys)
+    documents: dict[str, _Document] = {}
+    if not is_definition and (quoted := [string for string in tree.strings if '"' in string]):
+        documents = _open_documents(tree, quoted, wire)
+    if documents:
+        around = {unicode(part) for text, start, end in documents.values() for part in (text[:start], text[end:])}
+        texts = _encoded((tree.strings | tree.keys | around).difference(documents))
+
+    found = _find_in_strings(tree, texts, profile, is_definition)
+    hits = _Hits({unicode(text): own for text, own in found.items()})
+    for detector in profile.structural:
+        for key, string, hit in detector.find_in_structure(tree):
+            hits.by_member.setdefault(string, {}).setdefault(key, []).append(hit)
+    if documents and (hits.by_string or hits.by_member):
+        _place_in_documents(documents, hits, tree)
+    if profile.verbatim:
+        found = {}
+        find_unanchored(profile.verbatim, outer, b"\n".join(outer), found)
+        for text, own in found.items():
+            hits.by_string[unicode(text)] = distinct(text, hits.by_string.get(unicode(text), []) + own)
+    return _places(tree, hits) if hits.by_string or hits.by_member else iter(())
+
+
+class _Hits:
+    def __init__(self, by_string: dict[str, list[Hit]]) -> None:
+        self.by_string = by_string
+        """What a string holds wherever it stands."""
+        self.by_member: dict[str, dict[str | None, list[Hit]]] = {}
+        """What it is under a certain key. A key itself is never judged by its neighbours."""
+
+    def strings(self) -> set[str]:
+        return self.by_string.keys() | self.by_member.keys()
+
+    def of(self, string: str, key: str | None, is_key: bool) -> list[Hit]:
+        own = self.by_string.get(string, [])
+        if is_key or string not in self.by_member or not (named := self.by_member[string].get(key)):
+            return own
+        return distinct(utf8(string), own + named) if own or len(named) > 1 else named
+
+
+def _encoded(strings: set[str]) -> list[bytes]:
+    try:
+        return list(map(str.encode, strings))
+    except UnicodeEncodeError:
+        return list(map(utf8, strings))
+
+
+def _open_documents(tree: Tree, strings: list[str], wire: bytes) -> dict[str, _Document]:
+    """Add the JSON in these strings to the tree."""
+    documents: dict[str, _Document] = {}
+    room = _MOST_NESTED_BYTES
+    for _ in range(_NESTING):
+        values = []
+        for string in strings:
+            if ("{" in string or "[" in string) and (span := json_text.span(text := utf8(string))):
+                source = text[span[0] : span[1]]
+                # Only the longest few are looked for, since each search reads the whole message.
+                if len(source) > len(wire) // 8 and json_text.is_part_of(source, wire):
+                    documents[string] = _Document(text, *span)
+                elif len(source) <= room and (value := json_text.parse(source)) is not None:
+                    documents[string] = _Document(text, *span)
+                    values.append(value)
+                    room -= len(source)
+        if not values:
+            break
+        inner = Tree(values)
+        strings = [string for string in inner.strings if '"' in string and string not in tree.strings]
+        tree.include(inner)
+    return documents
+
+
+def _find_in_strings(tree: Tree, texts: list[bytes], profile: Profile, is_definition: bool) -> Found:
+    blobs: set[bytes] = set()
+    if "blob" in tree.keys:
+        blobs = {utf8(blob) for holder in tree.objects_with(_BLOBS) if isinstance(blob := holder["blob"], str)}
+        blobs = set(filter(encodings.is_all_base64, blobs))
+    files = [text for text in texts if len(text) >= encodings.SMALLEST_FILE and encodings.is_binary_file(text)]
+    if not files:
+        return profile.pipeline.find(texts, is_definition, blobs)
+    found = profile.pipeline.find(list(set(texts).difference(files)), is_definition, blobs.difference(files))
+    find_unanchored(profile.binary, files, b"", found)
+    return found
+
+
+def _place_in_documents(documents: dict[str, _Document], hits: _Hits, tree: Tree) -> None:
+    """Give each string that holds JSON the hits of the strings in it. The shortest come first, as they may be inside."""
+    wanted = hits.strings()
+    for string in sorted(documents, key=len):
+        text, start, end = documents[string]
+        source = text[start:end]
+        own = list(hits.by_string.get(unicode(text[:start]), ()))
+        for literal in json_text.literals(source, wanted, tree.keys):
+            inside = hits.of(literal.string, literal.key, literal.is_key)
+            own += json_text.as_written(inside, source, literal, start)
+        own += [hit.moved(end) for hit in hits.by_string.get(unicode(text[end:]), ())]
+        if own:
+            hits.by_string[string] = sorted(own, key=lambda hit: hit.start)
+            wanted.add(string)
+
+
+def _places(tree: Tree, hits: _Hits) -> Iterator[Place]:
+    for path, parent, in_key, string in tree.places(hits.strings()):
+        key = path[-1] if path and isinstance(path[-1], str) else None
+        if own := hits.of(string, key, in_key):
+            yield Place(path, parent, in_key, string, own if string.isascii() else _in_characters(own, utf8(string)))
+
+
+def _in_characters(hits: list[Hit], text: bytes) -> list[Hit]:
+    """Turn byte offsets into `str` offsets, in one pass. One inside a character moves to its end."""
+    counted: dict[int, int] = {}
+    position = count = 0
+    for offset in sorted({offset for hit in hits for offset in (hit.start, hit.end)}):
+        boundary = offset
+        while boundary < len(text) and text[boundary] & 0xC0 == 0x80:
+            boundary += 1
+        count += len(unicode(text[position:boundary]))
+        position, counted[offset] = boundary, count
+    return [hit.at(counted[hit.start], counted[hit.end], hit.inner) for hit in hits]

@@ -1,0 +1,333 @@
+"""Credentials in parsed data, known by their key, their parent or their siblings. Keys themselves are never hit."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
+
+from mcpguard.detect.detector import Detector, MemberHit
+from mcpguard.detect.findings import Category, Hit, Json
+from mcpguard.detect.search import utf8
+from mcpguard.detect.secrets import handouts, logins, private_keys
+from mcpguard.detect.secrets.names import Sense, is_paging, sense, sense_of_plural, words_of
+from mcpguard.detect.secrets.values import (
+    MOST_DOUBTFUL,
+    Verdict,
+    is_placeholder,
+    is_publishable,
+    is_uuid,
+    judge,
+    judge_cell,
+    judge_cookie,
+    secret_hit,
+)
+from mcpguard.detect.tree import Object, Tree
+
+
+def _spellings(names: str) -> frozenset[str]:
+    return frozenset(spelled for name in names.split() for spelled in (name, name[0].upper() + name[1:], name.upper()))
+
+
+# An object with one of these holds a value whose name or secrecy stands in a sibling or in the parent.
+VALUE_KEYS = _spellings(
+    "value val currentValue initialValue defaultValue default_value parameterValue outputValue stringValue string_value"
+    " setting_value option_value config_value meta_value raw computed plaintext"
+)
+NAME_KEYS = _spellings(
+    "name key id label field variable parameter parameterKey parameterName outputKey optionName header setting"
+    " setting_name option_name config_key meta_key variable_name property title path"
+)
+SECRECY_FLAGS = _spellings("sensitive secret isSecret is_secret masked secured secure concealed noEcho is_sensitive")
+SECRECY_TYPES = _spellings("secret secureString securestring concealed password sensitive encrypted secret_text")
+_TYPE_KEYS = _spellings("type purpose")
+_COLUMN_KEYS = _spellings("columns headers fields header cols column_names columnNames")
+_SECRET_TYPES = ("Opaque", "kubernetes.io/", "bootstrap.kubernetes.io/", "helm.sh/release")
+_NOT_SECRET_FILES = (".crt", ".pub", "namespace")  # in a Secret, but public by nature
+_SIBLINGS_OF_A_CREDENTIAL = _spellings(
+    "scopes scope permissions last_used_at lastUsedAt last_used lastUsed revoked revoked_at secret expires_at expiresAt"
+)
+_SIBLINGS_OF_A_LOGIN = _spellings("user username email token_type tokenType scopes scope refresh_token permissions")
+_JWK_SECRETS = ("d", "p", "q", "dp", "dq", "qi", "k")
+_TERRAFORM_MASKS = {"sensitive_values": "values", "after_sensitive": "after", "before_sensitive": "before"}
+_SCHEME = re.compile(rb"(?i)(?:bearer|basic|token|apikey|api-key|bot|ssws|oauth|splunk|key|negotiate|ntlm) (?=\S+$)")
+_VAULT_ADDRESS = re.compile(r"vault\.azure\.net/secrets/|/secrets/[^/]+/versions/")
+_AGREEING = 8  # values of a key that decide for all others of their length
+
+
+class _Structure(Detector):
+    def find_in_structure(self, tree: Tree) -> Iterator[MemberHit]:
+        if telling := {key: meaning for key in tree.keys if (meaning := sense_of_plural(key))}:
+            yield from _by_key(tree, telling)
+        if not tree.keys.isdisjoint(_RULE_KEYS):
+            for keys, rule in _RULES:
+                for holder in tree.objects_with(keys):
+                    yield from rule(holder)
+        for array in tree.arrays:
+            if len(array) > 1 and type(array[0]) is not dict:
+                yield from _in_rows(array) if type(array[0]) is list else _in_items(array)
+
+
+DETECTOR = _Structure()
+
+
+def _by_key(tree: Tree, telling: dict[str, Sense]) -> Iterator[MemberHit]:
+    holders: defaultdict[str, dict[str, Object]] = defaultdict(dict)
+    keys = frozenset(telling)
+    for holder in tree.objects_with(keys):
+        for key in keys.intersection(holder):
+            value = holder[key]
+            if type(value) is str:
+                holders[key][value] = holder
+            elif value and type(value) in (dict, list):
+                yield from _in_container(key, telling[key], value)
+    for key, values in holders.items():
+        yield from _in_column(key, values)
+
+
+def _in_column(key: str, values: dict[str, Object]) -> Iterator[MemberHit]:
+    """The distinct strings under one key, each with an object that holds it."""
+    meaning, name = sense(key), key.lower()
+    if name.endswith(("cookie", "cookies")):
+        for string in values:
+            yield from _cookie_list(key, string)
+    if meaning is Sense.MAYBE and name == "key" and _describes_a_credential(next(iter(values.values()))):
+        meaning = Sense.TOKEN
+    is_doubtful = meaning is Sense.MAYBE or (meaning is Sense.HANDOUT and is_paging(key))
+    if not meaning or (is_doubtful and len(values) > MOST_DOUBTFUL and not next(iter(values)).startswith("eyJ")):
+        return
+    sure: defaultdict[int, int] = defaultdict(int)
+    for string, holder in values.items():
+        if sure[len(string)] >= _AGREEING:
+            yield MemberHit(key, string, secret_hit(utf8(string), 0, meaning, Verdict.STRONG))
+        elif name == "token" and _is_for_next_step(holder):
+            yield from _named(key, string, Sense.HANDOUT)
+        elif name != "pwd" or not string.startswith("/"):
+            for found in _named(key, string, meaning):
+                sure[len(string)] += found.hit.strong and not found.hit.start
+                yield found
+
+
+def _describes_a_credential(holder: Object) -> bool:
+    kind = holder.get("object") or holder.get("type")
+    return not _SIBLINGS_OF_A_CREDENTIAL.isdisjoint(holder) or (type(kind) is str and sense(kind) is Sense.SECRET)
+
+
+def _is_for_next_step(holder: Object) -> bool:
+    """Whether the siblings of a plain `token` speak of confirming or continuing, and not of logging in."""
+    if not _SIBLINGS_OF_A_LOGIN.isdisjoint(holder):
+        return False
+    words = [f"{key} {value[:200] if type(value) is str else ''}" for key, value in islice(holder.items(), 20)]
+    return handouts.speaks_of_next_step(utf8(" ".join(words)))
+
+
+def _named(key: str | None, string: Json, meaning: Sense) -> Iterator[MemberHit]:
+    """A hit if the value is what such a name promises."""
+    if type(string) is not str:
+        return
+    text = utf8(string)
+    scheme = _SCHEME.match(text)
+    start = scheme.end() if scheme else 0
+    value = text[start:].rstrip()
+    if verdict := judge(value, meaning):
+        is_handed_out = meaning is Sense.HANDOUT or is_publishable(value)
+        hit = handouts.hit(value, start) if is_handed_out else secret_hit(value, start, meaning, verdict)
+        yield MemberHit(key, string, hit)
+
+
+def _declared(key: str | None, value: Json) -> Iterator[MemberHit]:
+    """Every string of a value that its surroundings declare secret, however it looks."""
+    if type(value) is dict:
+        for inner_key, inner in value.items():
+            yield from _declared(inner_key, inner)
+    elif type(value) is list:
+        for inner in value:
+            yield from _declared(None, inner)
+    elif type(value) is str and (text := utf8(value)) and not _is_masked(text):
+        yield MemberHit(key, value, secret_hit(text, 0, Sense.SECRET, Verdict.STRONG))
+
+
+def _is_masked(text: bytes) -> bool:
+    return text.startswith((b"[REDACTED", b"(sensitive", b"ENC[")) or (len(text) < 40 and is_placeholder(text))
+
+
+def _in_container(key: str, meaning: Sense, value: Json) -> Iterator[MemberHit]:
+    """The values that their parent names: `password: {value: …}`, `apiKeys: […]`, `secrets: {stripe: …}`."""
+    is_cookies = key.lower().endswith(("cookie", "cookies"))
+    if meaning < Sense.TOKEN and not is_cookies:
+        return
+    is_plural = key.lower().endswith("s")
+    for item in value if type(value) is list else [value]:
+        if type(item) is str:
+            yield from _in_list_item(key, meaning, item)
+        elif type(item) is dict:
+            for inner, string in item.items():
+                if type(string) is not str:
+                    continue
+                if is_cookies:
+                    yield from _cookie(inner, string, item.get("name", "") if inner in VALUE_KEYS else inner)
+                elif inner in VALUE_KEYS or inner in ("default", "key"):
+                    yield from _named(inner, string, meaning if inner != "key" else Sense.TOKEN)
+                elif is_plural and item is value and _is_entry(inner):
+                    yield from _cell(inner, string, meaning)
+
+
+def _is_entry(key: str) -> bool:
+    """Whether a member of `secrets` or `tokens` is one of them, and not a fact about them."""
+    return key not in NAME_KEYS and not sense(key) and sense(f"secret_{key}") >= Sense.TOKEN and not is_paging(key)
+
+
+def _in_list_item(key: str, meaning: Sense, item: str) -> Iterator[MemberHit]:
+    if key.lower().endswith(("cookie", "cookies")):
+        yield from _cookie_list(None, item)
+    elif meaning is Sense.PASSWORD or "key" in key.lower() or not is_uuid(utf8(item)):  # or they are their ids
+        yield from _cell(None, item, meaning) if " " not in item else _named(None, item, min(meaning, Sense.TOKEN))
+
+
+def _cookie_list(key: str | None, string: str) -> list[MemberHit]:
+    text = utf8(string)
+    return [MemberHit(key, string, hit) for hit in logins.cookies(text, 0, len(text))]
+
+
+def _cookie(key: str, string: str, name: Json) -> Iterator[MemberHit]:
+    if key not in NAME_KEYS and judge_cookie(text := utf8(string), utf8(str(name))):
+        yield MemberHit(key, string, secret_hit(text, 0, Sense.TOKEN, Verdict.STRONG))
+
+
+def _cell(key: str | None, string: Json, meaning: Sense) -> Iterator[MemberHit]:
+    if type(string) is str and (verdict := judge_cell(text := utf8(string), meaning)):
+        yield MemberHit(key, string, secret_hit(text, 0, meaning, verdict))
+
+
+def _beside_value(holder: Object) -> Iterable[MemberHit]:
+    """`{name: "DB_PASSWORD", value: …}`, `{sensitive: true, value: …}`, and the cookies of a browser."""
+    meaning, is_declared = Sense.NONE, False
+    for key, sibling in holder.items():
+        if key in NAME_KEYS and type(sibling) is str:
+            meaning = max(meaning, sense(sibling))
+            is_declared |= key == "id" and _VAULT_ADDRESS.search(sibling) is not None
+        elif sibling is True:
+            is_declared |= key in SECRECY_FLAGS and "domain" not in holder  # a cookie's `secure` means HTTPS
+        elif key in _TYPE_KEYS and type(sibling) is str:
+            is_declared |= sibling in SECRECY_TYPES
+    is_cookie = "domain" in holder and "name" in holder and ("httpOnly" in holder or "path" in holder)
+    if not (meaning or is_declared or is_cookie):
+        return ()
+    return _values_of(holder, meaning, is_declared, is_cookie)
+
+
+def _values_of(holder: Object, meaning: Sense, is_declared: bool, is_cookie: bool) -> Iterator[MemberHit]:
+    for key in VALUE_KEYS.intersection(holder):
+        value = holder[key]
+        if is_declared:
+            yield from _declared(key, value)
+        elif type(value) is str and is_cookie:
+            yield from _cookie(key, value, holder["name"])
+        elif type(value) is str and words_of(str(holder.get("name")))[-1:] == ["cookie"]:
+            yield from _cookie_list(key, value)
+        elif meaning >= Sense.TOKEN or meaning is Sense.HANDOUT:
+            yield from _named(key, value, meaning)
+
+
+def _in_secret_store(holder: Object) -> Iterator[MemberHit]:
+    """A Kubernetes Secret, and what Vault and Google's Secret Manager answer with."""
+    kind, data, payload = holder.get("kind"), holder.get("data"), holder.get("payload")
+    is_listed_secret = kind is None and "metadata" in holder and str(holder.get("type")).startswith(_SECRET_TYPES)
+    if kind == "Secret" or is_listed_secret:
+        for entries in data, holder.get("stringData"):
+            for key, value in entries.items() if type(entries) is dict else ():
+                if not str(key).endswith(_NOT_SECRET_FILES):
+                    yield from _declared(key, value)
+    elif "lease_duration" in holder and type(data) is dict:
+        entries = data["data"] if type(data.get("data")) is dict else data
+        for key, value in entries.items():
+            if key in VALUE_KEYS or entries is not data or _is_entry(key):
+                yield from _named(key, value, Sense.SECRET if key in VALUE_KEYS else Sense.TOKEN)
+    elif type(payload) is dict and _VAULT_ADDRESS.search(str(holder.get("name"))):
+        yield from _declared("data", payload.get("data"))
+
+
+def _in_terraform_resource(holder: Object) -> Iterator[MemberHit]:
+    for mask, values in _TERRAFORM_MASKS.items():
+        yield from _masked(None, holder.get(values), holder.get(mask))
+    attributes, paths = holder.get("attributes"), holder.get("sensitive_attributes")
+    if type(attributes) is dict and type(paths) is list:
+        for path in paths:
+            step = path[0] if type(path) is list and len(path) == 1 else None
+            if type(step) is dict and type(key := step.get("value")) is str:
+                yield from _declared(key, attributes.get(key))
+
+
+def _masked(key: str | None, value: Json, mask: Json) -> Iterator[MemberHit]:
+    """`mask` has the shape of `value`, with `true` for each sensitive part."""
+    if mask is True:
+        yield from _declared(key, value)
+    elif type(mask) is dict and type(value) is dict:
+        for inner, part in mask.items():
+            yield from _masked(inner, value.get(inner), part)
+    elif type(mask) is list and type(value) is list:
+        for item, part in zip(value, mask, strict=False):
+            yield from _masked(None, item, part)
+
+
+def _in_web_key(holder: Object) -> Iterator[MemberHit]:
+    for key in _JWK_SECRETS:
+        if type(string := holder.get(key)) is str and len(text := utf8(string)) >= 20:
+            yield MemberHit(key, string, Hit(Category.SECRETS, "private-key", 0, len(text), True, text, provider=True))
+
+
+def _in_table(holder: Object) -> Iterator[MemberHit]:
+    """`{columns: […], rows: [[…], …]}`"""
+    for key in _COLUMN_KEYS.intersection(holder):
+        if type(columns := holder[key]) is list:
+            names = [column.get("name") if type(column) is dict else column for column in columns]
+            for rows in holder.values():
+                if type(rows) is list and rows is not columns:
+                    yield from _under_heading(names, rows)
+
+
+def _under_heading(names: list[Json], rows: list[Json]) -> Iterator[MemberHit]:
+    for index, name in enumerate(names):
+        if type(name) is str and (meaning := sense(name)) >= Sense.TOKEN:
+            for row in rows:
+                if type(row) is list and len(row) == len(names):
+                    yield from _cell(None, row[index], meaning)
+
+
+def _in_rows(rows: list[Json]) -> Iterator[MemberHit]:
+    """The first row may be a heading, unless it is itself a name with its value."""
+    if all(type(name) is str for name in rows[0]) and not any(_in_items(rows[0])):
+        yield from _under_heading(rows[0], rows[1:])
+
+
+def _in_items(items: list[Json]) -> Iterator[MemberHit]:
+    """A flag before its value, a name before a random value, or the lines of a private key."""
+    for index, (name, value) in enumerate(pairwise(items)):
+        if type(name) is not str or type(value) is not str:
+            continue
+        if name.startswith("-----BEGIN"):
+            yield from _key_lines(items[index : index + private_keys.MOST_LINES])
+        elif name.startswith("--"):
+            if "=" not in name and not value.startswith("-") and (meaning := sense(name)) >= Sense.TOKEN:
+                yield from _cell(None, value, meaning)
+        elif index % 2 == 0 and len(value) >= 16 and len(name) < 40 and sense(name) >= Sense.TOKEN:
+            yield from (found for found in _named(None, value, Sense.TOKEN) if found.hit.strong and "/" not in name)
+
+
+def _key_lines(lines: list[Json]) -> Iterator[MemberHit]:
+    if "PRIVATE KEY" not in lines[0]:
+        return
+    for line in lines[1:]:
+        if type(line) is not str or line.startswith("-----"):
+            return
+        if (text := utf8(line)) and b" " not in text.strip():
+            yield MemberHit(None, line, Hit(Category.SECRETS, "private-key", 0, len(text), True, text, provider=True))
+
+
+_RULES = (
+    (VALUE_KEYS, _beside_value),
+    (frozenset({"data", "stringData", "payload"}), _in_secret_store),
+    (frozenset({*_TERRAFORM_MASKS, "sensitive_attributes"}), _in_terraform_resource),
+    (frozenset({"kty"}), _in_web_key),
+    (_COLUMN_KEYS, _in_table),
+)
+_RULE_KEYS = frozenset(key for keys, _ in _RULES for key in keys)

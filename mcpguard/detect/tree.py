@@ -1,0 +1,97 @@
+"""A JSON value taken apart in one walk, so that each distinct string and key is judged once."""
+
+from collections.abc import Iterator, Set
+from itertools import filterfalse
+from typing import Any
+
+from mcpguard.detect.findings import Json, Path
+
+Object = dict[Any, Json]
+
+_SCALARS = frozenset({int, float, bool, type(None)})
+
+
+class Tree:
+    """Every object, array, key and string of a value."""
+
+    __slots__ = ("_strings_by_depth", "arrays", "keys", "objects", "strings", "value")
+
+    def __init__(self, value: Json) -> None:
+        self.value = value
+        self.objects: list[Object] = []
+        self.arrays: list[list[Json]] = []
+        self._strings_by_depth: list[list[str]] = []
+        objects, arrays, level = self.objects, self.arrays, [value]
+        while level:
+            strings: list[str] = []
+            below: list[Json] = []
+            for item in level:
+                kind = type(item)
+                if kind is str:
+                    strings.append(item)
+                elif kind is dict:
+                    objects.append(item)
+                    below += item.values()
+                elif kind is list:
+                    arrays.append(item)
+                    below += item
+                elif kind not in _SCALARS and isinstance(item, _LIKE_JSON):
+                    level.append(_plain(item))
+            self._strings_by_depth.append(strings)
+            level = below
+        self.strings: set[str] = set().union(*self._strings_by_depth)
+        self.keys: set[str] = {key for key in set().union(*objects) if isinstance(key, str)}
+
+    def include(self, other: "Tree") -> None:
+        """Add the parts of JSON that stands inside a string. `places` still reports only those of `value`."""
+        self.objects += other.objects
+        self.arrays += other.arrays
+        self.strings |= other.strings
+        self.keys |= other.keys
+
+    def objects_with(self, keys: Set[str]) -> Iterator[Object]:
+        """The objects that have any of these keys."""
+        return iter(()) if self.keys.isdisjoint(keys) else filterfalse(keys.isdisjoint, self.objects)
+
+    def places(self, wanted: Set[str]) -> Iterator[tuple[Path, Json, bool, str]]:
+        """Where these strings stand, in order: the path, the parent, whether it is a key, and the string."""
+        in_keys = not self.keys.isdisjoint(wanted)
+        levels = self._strings_by_depth
+        deepest = next((n for n in reversed(range(len(levels))) if in_keys or not wanted.isdisjoint(levels[n])), 0)
+        if isinstance(self.value, str):
+            return iter([((), None, False, self.value)] if self.value in wanted else [])
+        return _places(self.value, wanted, in_keys, deepest)
+
+
+_LIKE_JSON = (str, dict, list, tuple)  # what we log ourselves may hold enums and tuples
+_CONTAINERS = (dict, list, tuple)
+
+
+def _plain(item: Json) -> Json:
+    return str.__str__(item) if isinstance(item, str) else dict(item) if isinstance(item, dict) else list(item)
+
+
+def _places(value: Json, wanted: Set[str], in_keys: bool, deepest: int) -> Iterator[tuple[Path, Json, bool, str]]:
+    """Builds a path only for a wanted string, since a wide list far down would need a long one for each item."""
+    steps: list[str | int] = []
+    open_containers = [(value, _members(value))] if deepest else []
+    while open_containers:
+        parent, members = open_containers[-1]
+        descends = len(open_containers) < deepest
+        for step, item in members:
+            if in_keys and step in wanted:
+                yield (*steps, step), parent, True, step
+            if isinstance(item, str):
+                if item in wanted:
+                    yield (*steps, step), parent, False, item
+            elif descends and item and isinstance(item, _CONTAINERS):
+                steps.append(step)
+                open_containers.append((item, _members(item)))
+                break
+        else:
+            open_containers.pop()
+            del steps[-1:]
+
+
+def _members(container: Json) -> Iterator[tuple[Any, Json]]:
+    return iter(container.items()) if isinstance(container, dict) else enumerate(container)
