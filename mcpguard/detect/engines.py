@@ -69,7 +69,9 @@ class Anchors:
         try:
             self._database.scan(text, _note, 0, found, scratch)  # type: ignore[arg-type]
         except hyperscan.ScanTerminated:
-            raise TooManyFindings("The message has too many places that look like findings to check them all.") from None
+            raise TooManyFindings(
+                "The message has too many places that look like findings to check them all."
+            ) from None
         return found
 
 

@@ -57,9 +57,7 @@ def _carries_data(characters: str) -> bool:
 
 
 _DIRECTED = Regex(r"\xe2(?:\x80[\xab\xad\xae]|\x81\xa7)")
-_DIRECTED_TEXT = re.compile(
-    rb'(?:[^\n\xe2]|\xe2(?!\x80[\xab-\xae]|\x81[\xa7\xa9])){0,400}(\xe2\x80\xac|\xe2\x81\xa9)?'
-)
+_DIRECTED_TEXT = re.compile(rb"(?:[^\n\xe2]|\xe2(?!\x80[\xab-\xae]|\x81[\xa7\xa9])){0,400}(\xe2\x80\xac|\xe2\x81\xa9)?")
 _LEFT_TO_RIGHT_OVERRIDE, _RIGHT_TO_LEFT_OVERRIDE = "\u202d".encode(), "\u202e".encode()
 
 
@@ -81,7 +79,7 @@ def _reordering(text: bytes, places: Places) -> Iterator[Hit]:
 
 
 _STYLES = r"(?:(?:\x1b\[|\xc2\x9b)[\d;:]*m)+"
-_UNTIL_RESET = re.compile(rb'[^\x1b]*+(?:\x1b\[(?:0*|28)m)?')
+_UNTIL_RESET = re.compile(rb"[^\x1b]*+(?:\x1b\[(?:0*|28)m)?")
 _STYLED = Regex(_STYLES)
 _STYLE_CODE = re.compile(rb"[34]8[;:]5[;:]\d{1,3}|[34]8[;:]2[;:]{1,2}\d{1,3}[;:]\d{1,3}[;:]\d{1,3}|\d+|(?<=\[)m")
 _COLOURS = {
@@ -119,7 +117,7 @@ def _conceals(styles: bytes) -> bool:
 
 # Strings that a terminal swallows. Links (8), titles (0 to 2) and shell marks (7, 133, 633) are everyday output.
 _SWALLOWED = r"\x1b(?:[P^_X]|\](?:52|1337|\d{4,}|[^\d]))"
-_COMMANDS = Regex(rf'{_SWALLOWED}[^\x07\x1b]*(?:\x07|\x1b\\)?|\x08{{16,}}')
+_COMMANDS = Regex(rf"{_SWALLOWED}[^\x07\x1b]*(?:\x07|\x1b\\)?|\x08{{16,}}")
 
 
 def _terminal_commands(text: bytes, places: Places) -> Iterator[Hit]:

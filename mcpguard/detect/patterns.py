@@ -52,7 +52,11 @@ def is_file_content(path: Path, parent: Json, string: str) -> bool:
 
     A name such as `data` is not enough, and in a call's arguments the model chooses the whole shape.
     """
-    if not path or path[-1] not in _ENCODED_FIELDS or path[:2] in (("params", "arguments"), ("params", "inputResponses")):
+    if (
+        not path
+        or path[-1] not in _ENCODED_FIELDS
+        or path[:2] in (("params", "arguments"), ("params", "inputResponses"))
+    ):
         return False
     is_media = path[-1] == "data" and parent.get("type") in ("image", "audio", "blob") and "mimeType" in parent
     is_resource = path[-1] == "blob" and "uri" in parent

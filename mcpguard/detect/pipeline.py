@@ -97,7 +97,7 @@ class Pipeline:
                 decoded += [(text, piece) for piece in encodings.in_base64(text, starts)]
         for text in base64:
             decoded += [(text, piece) for piece in encodings.in_base64(text, [0])]
-        find_unanchored(self._unanchored, texts, joined, found)
+        find_unanchored(self._unanchored, texts, found, joined)
         if is_definition:
             for text in texts:
                 if hits := [hit for detector in self._for_definitions for hit in detector.find_in_definition(text)]:
@@ -129,9 +129,10 @@ class Pipeline:
         return hits + links
 
 
-def find_unanchored(detectors: Sequence[Detector], texts: Sequence[bytes], joined: bytes, found: Found) -> None:
+def find_unanchored(detectors: Sequence[Detector], texts: Sequence[bytes], found: Found, joined: bytes = b"") -> None:
     long, short = [], texts
-    if len(joined) > _LONG and (long := [text for text in texts if len(text) > _LONG]):
+    if not 0 < len(joined) <= _LONG:
+        long = [text for text in texts if len(text) > _LONG]
         short = [text for text in texts if len(text) <= _LONG]
         joined = _APART.join(short)
     for detector in detectors:

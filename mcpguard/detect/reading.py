@@ -65,7 +65,7 @@ def read(value: Json, wire: bytes, profile: Profile, is_definition: bool) -> Ite
         _place_in_documents(documents, hits, tree)
     if profile.verbatim:
         found = {}
-        find_unanchored(profile.verbatim, outer, b"\n".join(outer), found)
+        find_unanchored(profile.verbatim, outer, found)
         for text, own in found.items():
             hits.by_string[unicode(text)] = distinct(text, hits.by_string.get(unicode(text), []) + own)
     return _places(tree, hits) if hits.by_string or hits.by_member else iter(())
@@ -128,7 +128,7 @@ def _find_in_strings(tree: Tree, texts: list[bytes], profile: Profile, is_defini
     if not files:
         return profile.pipeline.find(texts, is_definition, blobs)
     found = profile.pipeline.find(list(set(texts).difference(files)), is_definition, blobs.difference(files))
-    find_unanchored(profile.binary, files, b"", found)
+    find_unanchored(profile.binary, files, found)
     return found
 
 

@@ -1,6 +1,7 @@
 """The JSON-RPC envelope: what kind of message this is, and whether every peer would agree."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import re2
 
 from mcpguard.protocol.batches import MAX_MEMBERS
-from mcpguard.protocol.wire import Json, Malformed, Object
+from mcpguard.protocol.wire import Json, Malformed, Object, fits_in_memory
 
 RequestId = int | str
 
@@ -165,8 +166,9 @@ class Remains(NamedTuple):
     @classmethod
     def of_batch(cls, line: bytes) -> "list[Remains]":
         """The members with an id, if a lenient parser finds a batch."""
+        is_batch = line.removeprefix(BOM_UTF8).lstrip().startswith(b"[") and fits_in_memory(line)
         try:
-            members = json.loads(line.decode(errors="replace")) if line.lstrip().startswith(b"[") else []
+            members = json.loads(line.decode("utf-8-sig", errors="replace")) if is_batch else []
         except (ValueError, RecursionError):
             return []
         return [remains for remains in map(cls.of_value, members[:MAX_MEMBERS]) if remains.id is not None]
@@ -175,7 +177,7 @@ class Remains(NamedTuple):
     def of_bytes(cls, head: bytes, tail: bytes) -> "Remains":
         """Reads the plain members at the two ends of a line, around the large or broken one."""
         plain = rb'[ \t\r\n]*"\w+"[ \t\r\n]*:[ \t\r\n]*(?:"[ !#-\[\]-~]*"|0|-?[1-9]\d{0,30})[ \t\r\n]*'
-        opening = re2.match(rb'[ \t\r\n]*\{((?:%b,)*)[ \t\r\n]*(?:("\w+"))?' % plain, head)
+        opening = re2.match(rb'[ \t\r\n]*\{((?:%b,)*)[ \t\r\n]*(?:("\w+"))?' % plain, head.removeprefix(BOM_UTF8))
         closing = re2.search(rb"((?:,%b)+)\}[ \t\r\n]*$" % plain, tail)
         if not opening:
             return cls(None, False)

@@ -31,7 +31,7 @@ class Malformed(Exception):
 def parse(line: bytes) -> tuple[Json, bytes]:
     """The value and its canonical bytes. Refuses duplicate keys, NaN, bad UTF-8 and nesting past 200."""
     line = line.removeprefix(codecs.BOM_UTF8)  # .NET and PowerShell start their output with one
-    if len(line) > _ALWAYS_FITS and _parsed_size(line) > _MOST_MEMORY:
+    if not fits_in_memory(line):
         raise Malformed(f"it has so many values that reading it would take more than {_MOST_MEMORY // 2**20} MB")
     try:
         value = _decode(line)
@@ -44,8 +44,10 @@ def parse(line: bytes) -> tuple[Json, bytes]:
     return value, wire
 
 
-def _parsed_size(line: bytes) -> int:
-    """Roughly the bytes that Python needs for the line's values, apart from their text."""
+def fits_in_memory(line: bytes) -> bool:
+    """Estimates what Python needs for the line's values, apart from their text, without parsing it."""
+    if len(line) <= _ALWAYS_FITS:
+        return True
     size, in_string = 0, False
     unescaped = line.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in line else line
     for start in range(0, len(unescaped), _BLOCK):
@@ -54,8 +56,8 @@ def _parsed_size(line: bytes) -> int:
         size += _PER_QUOTE * (len(pieces) - 1) + sum(cost * structure.count(sign) for sign, cost in _COSTS.items())
         in_string ^= len(pieces) % 2 == 0
         if size > _MOST_MEMORY:
-            break
-    return size
+            return False
+    return True
 
 
 def encode(value: Json) -> bytes:

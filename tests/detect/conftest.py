@@ -13,11 +13,11 @@ class Guarded:
         self.scanner = Scanner(b"test key", dict(given))
         self.profile = self.scanner.profile(hidden_text=True, injection=True, pii=pii, patterns=dict(patterns))
 
-    def scan(self, value):
-        return self.scanner.scan(value, encode(value), self.profile)
+    def scan(self, value, definition=False):
+        return self.scanner.scan(value, encode(value), self.profile, definition=definition)
 
-    def kinds(self, value, category):
-        return {finding.kind for finding in self.scan(value) if finding.category is category}
+    def kinds(self, value, category, definition=False):
+        return {finding.kind for finding in self.scan(value, definition) if finding.category is category}
 
     def result(self, value):
         """What the host gets by default: no sure secret, hidden text, personal data or match of a pattern."""

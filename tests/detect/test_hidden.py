@@ -66,5 +66,5 @@ def test_emoji_scripts_and_terminal_output_pass(guarded, text):
 
 def test_a_definition_has_no_use_for_terminal_codes(guarded):
     description = "Adds.\x1b[38;5;231;49m white on what may be white"
-    assert guarded.scan({"text": description}) == []
-    assert guarded.kinds({"description": description, "inputSchema": {}}, Category.HIDDEN_TEXT) == {"terminal-codes"}
+    assert guarded.scan({"description": description, "instructions": "", "inputSchema": {}}) == []
+    assert guarded.kinds({"description": description}, Category.HIDDEN_TEXT, definition=True) == {"terminal-codes"}

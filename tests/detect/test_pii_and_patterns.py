@@ -58,9 +58,29 @@ def test_a_pattern_reads_text_blobs_and_leaves_media_alone():
     guarded = Guarded(patterns={"Staff No": r"\d{3}"})
     image = base64.b64encode(chance.randbytes(9000)).decode()
     assert guarded.kinds({"text": image}, Category.PATTERN) == {"Staff No"}
-    redacted = guarded.result({"data": image, "blob": to_base64("employee 123 left")})
-    assert redacted["data"] == image
-    assert base64.b64decode(redacted["blob"]).startswith(b"employee [REDACTED:staff-no:")
+    media = {"type": "image", "mimeType": "image/png", "data": image}
+    redacted = guarded.result([media, {"uri": "file:a", "blob": to_base64("employee 123 left" + "\u04d3M4" * 9)}])
+    assert redacted[0] == media
+    assert base64.b64decode(redacted[1]["blob"], validate=True).startswith(b"employee [REDACTED:staff-no:")
+
+
+@pytest.mark.parametrize("key", ["text", "data", "blob"])
+@pytest.mark.parametrize("siblings", [{}, {"type": "image", "mimeType": "image/png", "uri": "file:a"}])
+def test_no_key_hides_a_value_from_a_pattern(key, siblings):
+    guarded, digest = Guarded(patterns={"digest": "[0-9a-f]{64}"}), chance.randbytes(32).hex()
+    assert guarded.kinds({"result": {key: digest, **siblings}}, Category.PATTERN) == {"digest"}
+    padded = digest + base64.b64encode(chance.randbytes(30_000)).decode()
+    assert guarded.kinds({"params": {"arguments": {key: padded, **siblings}}}, Category.PATTERN) == {"digest"}
+
+
+def test_a_pattern_sees_json_in_text_as_it_is_written():
+    text = '{\n  "salary": 52000\n}'
+    assert [(f.start, f.end) for f in Guarded(patterns={"pay": r'"salary": \d+'}).scan(text)] == [(4, 19)]
+
+
+def test_a_key_tells_a_local_phone_number():
+    row = {"mobile": "020 7946 0958", "order": "020 7946 0958"}
+    assert [finding.path for finding in Guarded(pii=True).scan(row)] == [("mobile",)]
 
 
 def test_a_bad_pattern_is_named():

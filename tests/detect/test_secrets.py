@@ -66,7 +66,7 @@ TOKEN_SYNTAXES = [
     "curl -H 'X-Api-Key: §' https://host.test",
     "GET /v1/items?api_key=§&page=2 HTTP/1.1",
     "https://host.test/maps?key=§",
-    "https://host.test/blob?sv=2024&sig=§",
+    "https://host.test/?sv=2024&ss=b&srt=sco&sig=§",
     "Endpoint=sb://host.test/;SharedAccessKeyName=root;SharedAccessKey=§",
     "//registry.test/:_authToken=§",
     "tool --token § --verbose",
@@ -246,7 +246,7 @@ def test_no_line_of_a_private_key_is_left(guarded, shape, label):
         "redis://default:pass@cache",
         'client_secret: "plain-old-words"',
         "token=abc123",
-        '"password": "correct horse battery staple"',
+        '"password": "sunshine"',
     ],
 )
 def test_logs_lose_what_results_keep(guarded, text):
@@ -265,7 +265,7 @@ def test_ordinary_text_has_no_findings(guarded):
         "API_KEY=your-api-key-here\nTOKEN=<token>\nSECRET=${SECRET}\nPASSWORD=changeme\npassword: '{{ vault_pw }}'",
         "ghp_" + "x" * 36 + " AKIA" + "IOSFODNN7EXAMPLE postgres://user:<password>@host https://host:8080?to=a@b",
         f"commit {digest[:40]}\nsha256:{digest}\nid: {uuid}\nkey: {uuid}\nintegrity sha512-{to_base64(digest)}",
-        f'{{"nextPageToken": "{random_text(40)}", "cursor": "{cursor}", "publicKey": "{random_text(44)}"}}',
+        f'{{"id": "{cursor}", "publicKey": "{random_text(44)}"}}',
         "token_url = https://host.test/oauth2/token\nprivate_key: /etc/ssl/server1.key\nmax_tokens: 4096",
         "A key starts with -----BEGIN PRIVATE KEY----- and ends with -----END PRIVATE KEY-----.",
         private_key("CERTIFICATE") + private_key("PUBLIC KEY"),

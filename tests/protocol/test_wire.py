@@ -1,13 +1,12 @@
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpguard.protocol.framing import LineSplitter, Oversized, frame
 from mcpguard.protocol.messages import Remains, classify
-from mcpguard.protocol.rows import parse_rows
-from mcpguard.protocol.wire import Malformed, encode, parse, parse_output
+from mcpguard.protocol.wire import Malformed, encode, parse
 from tests.protocol.values import SPELLINGS, cut, read, same, values, write
 
 
@@ -128,11 +127,11 @@ def test_any_bytes_parse_or_are_refused(noise, start):
 @pytest.mark.parametrize("row", [b'{"a":1,"b":0.5}', b'{"a": 1,\r"b": "x y"}'])
 def test_a_table_of_rows_is_read_as_strictly_as_a_small_message(last, row):
     rows = b"[%b,%%b]" % b",".join([row] * 2000)
-    assert b"\r" not in parse_output(rows % last.encode())[1]
-    assert same(read(parse_output(rows % last.encode())[1]), read(rows % last.encode()))
+    assert b"\r" not in parse(rows % last.encode())[1]
+    assert same(read(parse(rows % last.encode())[1]), read(rows % last.encode()))
     for fault in (b'{"a":1,"a":1}', b'{"a\\u0000":1}', b"NaN", b'"\xff"', b"1 2", b"[" * 100_000):
         with pytest.raises(Malformed):
-            parse_output(rows % fault)
+            parse(rows % fault)
 
 
 @pytest.mark.parametrize("rows", [0, 3000])
@@ -140,56 +139,21 @@ def test_the_limit_on_nesting_is_the_same_in_a_table(rows):
     def nested(levels):
         return b"[" + b'{"a":1},' * rows + b"[" * (levels - 1) + b"1" + b"]" * levels
 
-    assert parse_output(nested(200))[1] == nested(200)
+    assert parse(nested(200))[1] == nested(200)
     with pytest.raises(Malformed, match="nested"):
-        parse_output(nested(201))
+        parse(nested(201))
 
 
-@given(values(), SPELLINGS)
-def test_a_value_in_a_table_is_forwarded_as_it_is_alone(value, spelling):
-    line = write(value, **spelling).encode()
-    _, wire = parse_output(b"[" + b'{"a": 1}, ' * 2000 + line + b"]")
-    assert same(read(wire)[-1], value)
-    assert same(read(encode(parse_output(wire)[0]))[-1], value)
+def test_a_byte_order_mark_before_a_line_is_no_part_of_it():
+    assert parse(b'\xef\xbb\xbf{"id":1,"result":{}}') == parse(b'{"id":1,"result":{}}')
+    assert Remains.of_bytes(b'\xef\xbb\xbf{"id":1,"result":{"text":"', b'"}}') == Remains(1, True)
+    assert Remains.of_batch(b'\xef\xbb\xbf[{"id":1,"result":NaN}]') == [Remains(1, True)]
 
 
-NUMBERS = st.from_regex(r"-?(0|[1-9][0-9]{0,20})(\.[0-9]{1,20})?([eE][+-]?[0-9]{1,4})?", fullmatch=True)
-
-
-@given(st.lists(NUMBERS | st.floats(allow_nan=False, allow_infinity=False).map(repr), max_size=3), st.integers(0, 60))
-@settings(max_examples=400)
-def test_the_shortcut_for_rows_rounds_no_number(numbers, shift):
-    line = b'["%b",%b[%b]]' % (b"x" * shift, b'{"a":1},' * 2555, ",".join(numbers).encode())
-    if table := parse_rows(line):
-        assert read(encode(table[0])) == read(table[1]) == read(line)
-
-
-@pytest.mark.parametrize(
-    ("last", "is_taken"),
-    [
-        (b"9.5e-05,1.50,1E2,1e+22", True),
-        (b"0.10000000000000000001", False),
-        (b"1e-999", False),
-        (b'{"a":1.0,"a":1.00}', False),
-        (b'{"1.0":1,"1.00":1},"1.0\\u0030"', False),
-    ],
-)
-def test_the_shortcut_for_rows_bears_with_another_spelling_of_a_number_and_no_more(last, is_taken):
-    assert bool(parse_rows(b"[%b%b]" % (b'{"a":1},' * 3000, last))) is is_taken
-
-
-@pytest.mark.parametrize(
-    ("cell", "is_taken"),
-    [
-        (rb'"Jos\u00e9 \u65e5 \\u0041"', True),
-        ('"José \\u003c"'.encode(), True),
-        ('"é \\u00c3\\u00a9"'.encode(), False),
-        (rb'"\ud83d\ude00"', False),
-        (rb'"a\u0022,\u0022b"', False),
-        (rb'"\u005c\u0022"', False),
-    ],
-)
-def test_rows_with_escapes_are_forwarded_in_our_own_encoding(cell, is_taken):
-    line = b"[%b]" % b",".join([b"[1,%b]" % cell] * 2000)
-    assert bool(parse_rows(line)) is is_taken
-    assert parse_output(line)[1] == encode(read(line))
+@pytest.mark.parametrize("value", [b"[]", b'{"":0}', b"1.5"])
+def test_a_line_of_more_values_than_fit_in_memory_is_refused_and_the_same_as_text_is_not(value):
+    values = b",".join([value] * (20_000_000 // len(value)))
+    with pytest.raises(Malformed, match="so many values"):
+        parse(b"[%b]" % values)
+    assert Remains.of_batch(b"[%b]" % values) == []
+    assert len(parse(b'["\\\\","%b"]' % values.replace(b'"', b'\\"'))[0][1]) == len(values)

@@ -10,8 +10,15 @@ from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Hit
 from mcpguard.detect.search import Places, Regex, line_before, run_end
 from mcpguard.detect.secrets import handouts
-from mcpguard.detect.secrets.names import FOREIGN_KEY, FOREIGN_PASSWORD, FOREIGN_SECRET, TRAILERS, Sense, sense
-from mcpguard.detect.secrets.names import sense_of_plural
+from mcpguard.detect.secrets.names import (
+    FOREIGN_KEY,
+    FOREIGN_PASSWORD,
+    FOREIGN_SECRET,
+    TRAILERS,
+    Sense,
+    sense,
+    sense_of_plural,
+)
 from mcpguard.detect.secrets.values import (
     MOST_DOUBTFUL,
     SAMPLE,
@@ -23,7 +30,9 @@ from mcpguard.detect.secrets.values import (
     secret_hit,
 )
 
-_PASSWORD = r"pass(?:w(?:or)?d|phrase|code)?|pwd?|psw|psk|mdp|masterauth|mnemonic|(?:seed|recovery)[_ -]?(?:phrase|code)"
+_PASSWORD = (
+    r"pass(?:w(?:or)?d|phrase|code)?|pwd?|psw|psk|mdp|masterauth|mnemonic|(?:seed|recovery)[_ -]?(?:phrase|code)"
+)
 _SECRET = r"secret|(?:api|access|secret|private|auth|refresh)[_ -]?(?:key|token)|otp[_-]?seed"
 _TOKEN = r"token|auth(?:orization)?|credentials?|creds|bearer|jwt|[_.-]pat|pepper"
 _MAYBE = r"key|session|sess(?:ion)?_?id|sid|signature|sig|salt"
@@ -34,7 +43,9 @@ _QUALIFIER = r"(?:s|s?(?:_[a-z0-9]{1,16}){1,3})"  # as in `API_KEY_BILLING` and 
 _QUOTE = r"""\\{0,3}["'`]"""
 _OPEN = rf"(?:[bru@]?{_QUOTE})"
 _CLOSE = rf"(?:{_QUOTE}\]?|\*\*)?"
-_ASSIGN = rf"{_CLOSE}(?:: ?&?[a-z]{{3,9}} =| string =|[ \t]*(?:=>|[:?]?=|:(?:\*\*)?|：))[ \t]*"  # a type may come between
+_ASSIGN = (
+    rf"{_CLOSE}(?:: ?&?[a-z]{{3,9}} =| string =|[ \t]*(?:=>|[:?]?=|:(?:\*\*)?|：))[ \t]*"  # a type may come between
+)
 _LISTED = rf"{_QUOTE}, ?{_QUOTE}"  # ("name", "value")
 _TAGGED = rf"(?:{_QUOTE})?>|{_CLOSE},?\s*{_OPEN}?value{_CLOSE} *[:=] ?"  # <name>value, or name="x" value="y"
 _BLOCK = r": ?[|>]-?\r?\n +"
@@ -226,7 +237,9 @@ _STATED_SECRET = r"(?:(?:api|access|secret|license|signing) key|token|secret)"
 _STATED_VALUE = r"""[ *`"'«]{0,3}([!#-&(-_a-~]{7,200})"""
 _STATED = Regex(rf"(?i)({_STATED_NAME}|\b{_STATED_SECRET})((?: [^\n.=;{{}}]{{1,48}}?)??){_SAID}{_STATED_VALUE}")
 _SIGN_OR_CAPITAL = re.compile(rb"[!@#$%^&*+?~]|(?<=.)[A-Z]|^[A-Z][a-z]+[_-]?\d")
-_NO_LITERAL = re.compile(rb"[(\[<=]|::|\w@\w+\.[a-z]|^\d{4}-\d\d|^[A-Z]+-[\d-]+$|(?i:^(?:sha|aes|pbkdf|argon|utf|base|rfc|scram))")
+_NO_LITERAL = re.compile(
+    rb"[(\[<=]|::|\w@\w+\.[a-z]|^\d{4}-\d\d|^[A-Z]+-[\d-]+$|(?i:^(?:sha|aes|pbkdf|argon|utf|base|rfc|scram))"
+)
 
 
 def _find_stated(text: bytes, places: Places) -> Iterator[Hit]:

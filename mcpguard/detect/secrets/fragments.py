@@ -32,7 +32,9 @@ _DEEPEST = 32
 _KEY_LINE = re.compile(rb"""(?:- +)*+(?=["']?[\w./$@-]++["']? ?:(?:\s|$))""")
 _NUMBERING = re.compile(rb"(?m)^(?: *+\d++(?:\t|\xe2\x86\x92|: ?|\| ?)|[+](?=[ \w]))")
 # The parser counts characters and refuses control codes. This makes its offsets ours.
-_AS_ASCII = bytes(code if 32 <= code < 127 or code == 10 else 32 if code in b"\t\r" else ord("x") for code in range(256))
+_AS_ASCII = bytes(
+    code if 32 <= code < 127 or code == 10 else 32 if code in b"\t\r" else ord("x") for code in range(256)
+)
 
 
 def _find(text: bytes, places: Places) -> Iterator[Hit]:

@@ -26,7 +26,9 @@ _FOR_ONE_USE = re.compile(
     rb"|unsubscribe|checkout|/pay|approv|artifact|/join|/view|\.(?!json|php|aspx?|xml|cgi)[a-z][a-z0-9]{1,4}\Z"
 )
 # Lasting credentials that look like signed links: an Azure account's, and a webhook's.
-_LASTING = re.compile(rb"[?&;]srt=|/triggers/|webhook|[?&;](?:access_token|password|client_secret|api_?key|private_token)=")
+_LASTING = re.compile(
+    rb"[?&;]srt=|/triggers/|webhook|[?&;](?:access_token|password|client_secret|api_?key|private_token)="
+)
 _TEXT_ESCAPE = re.compile(rb"(?i)%(?!2[BCF]|3[ABD]|7E)")
 _LONGEST_LINK = 8192
 
@@ -48,7 +50,9 @@ def is_named_as_one(text: bytes, start: int) -> bool:
     before = line_before(text, start, 40)
     if before.endswith(b"earer ") or not (name := _NAME_BEFORE.search(before)):
         return False
-    return sense(name[1].decode()) is Sense.HANDOUT or (name[1].lower().endswith(b"token") and is_for_next_step(text, start))
+    return sense(name[1].decode()) is Sense.HANDOUT or (
+        name[1].lower().endswith(b"token") and is_for_next_step(text, start)
+    )
 
 
 def is_for_next_step(text: bytes, position: int) -> bool:
@@ -62,7 +66,9 @@ def speaks_of_next_step(words: bytes) -> bool:
 
 def is_anonymous_jwt(token: bytes) -> bool:
     """Supabase's publishable key differs from its secret one only in this claim."""
-    return token.count(b".eyJpc3MiOiJzdXBhYmFzZS") == 1 and b'"role":"anon"' in encodings.decode_base64(token.split(b".")[1])
+    return token.count(b".eyJpc3MiOiJzdXBhYmFzZS") == 1 and b'"role":"anon"' in encodings.decode_base64(
+        token.split(b".")[1]
+    )
 
 
 def _signed_links(text: bytes, places: Places) -> Iterator[Hit]:
@@ -77,7 +83,9 @@ def _signed_links(text: bytes, places: Places) -> Iterator[Hit]:
         end = max(query_end, place)
         if query_end >= place and start >= 0 and _ADDRESS.match(text, start, mark):
             query = text[mark + 1 : query_end].rstrip(b".,;")
-            is_for_one_use = _IS_SIGNED.search(query) or _EXPIRES.search(query) or _FOR_ONE_USE.search(text, start, mark)
+            is_for_one_use = (
+                _IS_SIGNED.search(query) or _EXPIRES.search(query) or _FOR_ONE_USE.search(text, start, mark)
+            )
             if is_for_one_use and not _LASTING.search(text, start, query_end):
                 yield hit(query, mark + 1)
 
@@ -102,7 +110,12 @@ def spare(text: bytes, hits: list[Hit]) -> Iterator[Hit]:
     for each in hits:
         while index < len(handed_out) and handed_out[index].start <= each.start:
             index, reach = index + 1, max(reach, handed_out[index].end)
-        if each.end > reach or each.category is not Category.SECRETS or each.kind == KIND or _is_never_spared(text, each):
+        if (
+            each.end > reach
+            or each.category is not Category.SECRETS
+            or each.kind == KIND
+            or _is_never_spared(text, each)
+        ):
             yield each
 
 

@@ -64,7 +64,9 @@ _PASSWORD_FLAGS = {
 def _after_flag(command: str, flag: str) -> Probe:
     options = rf"(?:{_SAME_LINE}*? )??" if flag.startswith("-") else ""
     anchor = rf"\b(?:{command}) (?:[^\n]{{0,160}} )?{flag}\S" if options else rf"\b(?:{command}) "
-    return _probe("password", anchor, rf"\b(?:{command}) {options}{flag}(){_OPEN}([^\s\"'`\\/-]{_ARGUMENT}*)", judge_login)
+    return _probe(
+        "password", anchor, rf"\b(?:{command}) {options}{flag}(){_OPEN}([^\s\"'`\\/-]{_ARGUMENT}*)", judge_login
+    )
 
 
 _COOKIE_LIST = Regex(
@@ -152,7 +154,9 @@ DETECTORS = (
         r"()(\$(?:2[aby]|[156y]|apr1|argon2i?d?)\$[\w./=,+]+\$[\w./$=,+]{20,})",
         lambda value, _user: Verdict.STRONG if looks_like_key(value) else Verdict.ORDINARY,
     ),
-    Probe([r"""(?i)cookies?\\?["']?\]? ?[:=,] ?\\?["']?[\w.%-]+=""", r""" (?:-b |--cookie[ =])\S{1,64}="""], _cookie_lists),
+    Probe(
+        [r"""(?i)cookies?\\?["']?\]? ?[:=,] ?\\?["']?[\w.%-]+=""", r""" (?:-b |--cookie[ =])\S{1,64}="""], _cookie_lists
+    ),
     _probe(  # a line of a cookie jar
         "credential", r"\t(?:TRUE|FALSE)\t\d+\t", r"\t(?:TRUE|FALSE)\t\d+\t([^\s]+)\t([^\s]+)", judge_cookie
     ),

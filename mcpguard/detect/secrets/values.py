@@ -41,7 +41,9 @@ _SETTING = re.compile(
     rb"(?i)(?:true|false|yes|no|on|off|none|[01]|\$\{[\w:]+\}|(?-i:(?:~|\.\.?)?/(?:[a-z._-]+\d*/)+[\w.-]*))$"
     rb"|https?://[\w.:/-]*$|\[REDACTED:"
 )
-_PUBLISHABLE = re.compile(rb"pk_(?:live|test)_|pk\.eyJ|pk-lf-|sb_publishable_|phc_|pub(?:key)?-?[0-9a-f]{32}$|rzp_(?:live|test)_")
+_PUBLISHABLE = re.compile(
+    rb"pk_(?:live|test)_|pk\.eyJ|pk-lf-|sb_publishable_|phc_|pub(?:key)?-?[0-9a-f]{32}$|rzp_(?:live|test)_"
+)
 _SENTENCE_WORD = re.compile(
     rb"(?i)(?<!\S)(?:the|your|is|are|was|must|be|not|no|to|an?|of|or|in|for|see|ask|please|enter|at|least|does|has|from"
     rb"|de|le|la|el|du|des|das|der|die|ist|est|es|su|sua|votre|ihr)(?!\S)"
@@ -190,7 +192,9 @@ def _judge_words(value: bytes) -> Verdict:
         if _NAMES_ITSELF.search(value):
             return Verdict.ORDINARY
         is_phrase = words >= 3 and len(value) >= 16 and value.isascii() and not value.endswith((b".", b":", b")"))
-        is_sentence = len(_SENTENCE_WORD.findall(value)) > (words >= 12) or (value[:1].isupper() and value[1:].islower())
+        is_sentence = len(_SENTENCE_WORD.findall(value)) > (words >= 12) or (
+            value[:1].isupper() and value[1:].islower()
+        )
         return Verdict.STRONG if is_phrase and not is_sentence else Verdict.WEAK
     if len(value) >= 10 and looks_random(value):
         return Verdict.STRONG
@@ -217,7 +221,9 @@ def judge_login(password: bytes, user: bytes = b"") -> Verdict:
 
 
 _LOGIN_COOKIE = re.compile(rb"(?i)sess|auth|token|sid|jwt|login|remember|identity|secret|sso")
-_OPEN_COOKIE = re.compile(rb"(?i)_g[aci]|_fb|_hj|_utm|__utm|ajs_|amp_|mp_|optanon|consent|(?:path|domain|expires|max-age)$")
+_OPEN_COOKIE = re.compile(
+    rb"(?i)_g[aci]|_fb|_hj|_utm|__utm|ajs_|amp_|mp_|optanon|consent|(?:path|domain|expires|max-age)$"
+)
 
 
 def judge_cookie(value: bytes, name: bytes) -> Verdict:
