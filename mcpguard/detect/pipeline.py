@@ -188,7 +188,8 @@ def distinct(text: bytes, hits: list[Hit]) -> list[Hit]:
     marker = Category.MARKER
     hits = sorted(hits, key=lambda hit: (hit.start, -hit.end, hit[0] is not marker, not hit.strong, not hit.provider))
     for hit in handouts.spare(text, hits):
-        if hit.inner:  # these share the span of their base64, and were made distinct inside it
+        # Hits in base64 share its span, and were made distinct inside it. Each of a user's patterns has its own action.
+        if hit.inner or hit.category is Category.PATTERN:
             kept.append(hit)
         elif hit.start >= marked and hit.end > reach.get((hit.category, hit.strong, hit.provider), 0):
             kept.append(hit)

@@ -86,3 +86,7 @@ def test_a_key_tells_a_local_phone_number():
 def test_a_bad_pattern_is_named():
     with pytest.raises(UsageError, match="staff"):
         Guarded(patterns={"staff": "("})
+
+
+def test_patterns_that_match_the_same_text_are_all_reported():
+    assert Guarded(patterns={"a": r"EMP-\d+", "b": r"\d+"}).kinds("EMP-12", Category.PATTERN) == {"a", "b"}
