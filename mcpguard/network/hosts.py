@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import NamedTuple, Self
 
@@ -57,6 +57,7 @@ def embedded_ipv4(address: Address) -> IPv4Address | None:
     return IPv4Address(address.packed[12:]) if address in _NAT64 else address.sixtofour
 
 
+@lru_cache(1024)  # a connection asks several times, and `is_global` goes through a list of ranges
 def scope(address: Address) -> Scope:
     if address.is_loopback:
         return Scope.LOOPBACK

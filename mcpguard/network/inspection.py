@@ -33,7 +33,7 @@ class Inspector:
         self._held = bytearray()
         self._sent_ahead = 0
         self._hello = HelloReader()
-        self._http = _request_parser()
+        self._http: h11.Connection  # a new one for each request
         self._may_switch = False
 
     @property
@@ -121,7 +121,7 @@ class Inspector:
         return self._body(rest)
 
     def _parse(self, head: bytes) -> h11.Request:
-        self._http = _request_parser()
+        self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=_MAX_HEAD)
         self._http.receive_data(head)
         request = self._http.next_event()
         assert isinstance(request, h11.Request)
@@ -171,10 +171,6 @@ class Forwarder(Inspector):
         url = b"http://%s/%s" % ((f"[{host}]" if ":" in host else host).encode(), path.removeprefix(b"/"))
         line = b"%s %s HTTP/%s\r\n" % (request.method, url, request.http_version)
         return line + self._authorization + head.partition(b"\n")[2]
-
-
-def _request_parser() -> h11.Connection:
-    return h11.Connection(h11.SERVER, max_incomplete_event_size=_MAX_HEAD)
 
 
 def _is_tls(opening: bytes, public_web: bool) -> bool | None:

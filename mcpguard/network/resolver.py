@@ -85,8 +85,8 @@ class Resolver:
     def last_answer(self, name: str) -> list[Address]:
         """All the addresses from the lookup that the server was answered with."""
         with self._lock:
-            _, lookup = self._lookups.get(name) or (0.0, Future())
-        return lookup.result() if lookup.done() and not lookup.exception() else []
+            _, lookup = self._lookups.get(name) or (0.0, None)
+        return lookup.result() if lookup and lookup.done() and not lookup.exception() else []
 
     def resolve_exact_grants(self, port: int) -> None:
         """Learns the granted names' addresses, for a server that has one from /etc/hosts or from its last run."""

@@ -86,7 +86,8 @@ BOMB = "a: &a0 [x, x]\n" + "".join(f"b{n}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)
         ("deny: []\n---\ndeny: []", 3, "a second YAML document"),
         ("deny:\n\t- tool: a", 2, "a tab in the indentation"),
         ("deny:\n\u00a0\u00a0- tool: a", 2, "unknown key"),
-        ("version:\u00a01\ndeny: []", 2, "a no-break space"),
+        ("version:\u00a01\ndeny: []", 1, "a no-break space"),
+        ("# a\u00a0note\nversion:\u00a01\n\n# more\ndeny: []", 2, "a no-break space"),
         ("```yaml\ndeny: []\n```", 1, "a Markdown fence"),
         ("version: 1\ndeny: [{tool: \x01}]", 2, "a control character"),
         (b"version: 1\n# gr\xf6\xdfe", 2, "not UTF-8"),
@@ -203,6 +204,8 @@ def test_the_json_schema_accepts_the_shipped_policies_and_refuses_typos():
     for wrong in (
         {"denny": []},
         {"default": "maybe"},
+        {"deny": None},
+        {"tests": [{"tool": "a"}]},
         {"deny": [{"tool": "a", "arguments": {"x": {"not": {"y": 1}}}}]},
     ):
         assert not validator.is_valid(wrong)

@@ -1,5 +1,6 @@
 """Reads a policy's YAML. Scalars stay text, so the schema and not YAML's guesswork decides what `no` or `010` is."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ _MAX_DEPTH = 48
 _MAX_VALUES = 500_000  # 1,000 rules hold about 15,000
 _MAX_REPEATED = 100_000  # through aliases
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NO_BREAK_SPACE = re.compile(r"[ -]*+(?:[^:#\xa0]*+: *+)?\xa0")  # in the indentation, or after a key
 _SYNTAX_HINTS = {
     "alias": 'Put a value that starts with * in quotes: "*".',
     "escape": "In double quotes a backslash starts an escape. Put a pattern in single quotes.",
@@ -141,11 +143,14 @@ class Document:
         line = error.problem_mark.line
         cause = " ".join(filter(None, [error.problem, error.context]))
         hint = next((hint for word, hint in _SYNTAX_HINTS.items() if word in cause), "Check quotes and indentation.")
-        written = "".join(text.splitlines()[line : line + 1])
+        lines = text.splitlines()[: line + 1]
+        written = "".join(lines[line:])
+        # YAML takes a no-break space for text, and may stumble only some lines later.
+        no_break = [number for number, each in enumerate(lines) if _NO_BREAK_SPACE.match(each)]
         if "\t" in written[: len(written) - len(written.lstrip("- \t"))]:
             cause, hint = "a tab in the indentation", "YAML indents with spaces only."
-        elif "\xa0" in "".join(text.splitlines()[max(line - 1, 0) : line + 1]):
-            cause, hint = "a no-break space on this line or the one before", "Retype the spaces."
+        elif no_break:
+            line, cause, hint = no_break[0], "a no-break space", "Retype the spaces on this line."
         elif written.startswith("```"):
             cause, hint = "a Markdown fence", "Remove the lines with ```."
         return error_at(self.file, line + 1, f"not valid YAML: {cause}", hint)
