@@ -6,7 +6,6 @@ counts and paths as fields, never the text of a message that has not been checke
 
 import os
 import time
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
@@ -86,6 +85,8 @@ def _locate_exception(exc_info: "ExcInfo") -> str:
 
 def _locate(error: BaseException, seen: set[int]) -> str:
     """Types, files, lines and functions, innermost frame first, with grouped and chained errors after them."""
+    import traceback
+
     seen.add(id(error))
     frames = reversed(list(traceback.walk_tb(error.__traceback__)))
     stack = " < ".join(f"{frame.f_globals.get('__name__')}:{line} {frame.f_code.co_name}" for frame, line in frames)

@@ -1,7 +1,6 @@
 """Where mcpguard keeps its files, and how it writes them."""
 
 import os
-import tempfile
 from pathlib import Path
 
 import platformdirs
@@ -47,6 +46,8 @@ def shipped(kind: str) -> Path:
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o600, replace: bool = True) -> None:
     """Readers see the old file or the whole new one. Without `replace`, the first writer wins."""
+    import tempfile  # most starts write nothing before the launch
+
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as draft:
         try:
             draft.write(content)

@@ -64,7 +64,7 @@ def prepare(invocation: Invocation) -> Setup:
     diagnostics.debug("server identified", name=identity.name, kind=identity.kind, command=invocation.command)
 
     files = PolicyFiles.read(invocation.policies, organisation=folders.ORGANISATION)
-    policy = files.bind(invocation.grants, identity)
+    policy = files.bind(invocation.grants, identity, principal)
     admit(invocation, identity, policy)  # before anything is fetched
     diagnostics.debug("policy loaded", files=policy.files)
 
@@ -74,7 +74,7 @@ def prepare(invocation: Invocation) -> Setup:
         diagnostics.debug("program resolved", command=program.argv, read=program.read, write=program.write)
     if program and program.identity != identity:  # rules can name the package's version, which is known only now
         identity = program.identity
-        policy = files.bind(invocation.grants, identity)
+        policy = files.bind(invocation.grants, identity, principal)
         admit(invocation, identity, policy)
 
     log_dir = _writable_log_dir(policy.audit.directory or invocation.log_dir)
@@ -94,9 +94,10 @@ def admit(invocation: Invocation, identity: Identity, policy: Policy) -> list[st
     return policy.admit(identity, sandboxed=invocation.sandboxed, log_dir=invocation.log_dir)
 
 
-def policy_for(invocation: Invocation, identity: Identity) -> Policy:
+def policy_for(invocation: Invocation, identity: Identity, principal: Principal | None = None) -> Policy:
     """Read the policy's files again, for a running session."""
-    return PolicyFiles.read(invocation.policies, organisation=folders.ORGANISATION).bind(invocation.grants, identity)
+    files = PolicyFiles.read(invocation.policies, organisation=folders.ORGANISATION)
+    return files.bind(invocation.grants, identity, principal)
 
 
 def _check_flags(invocation: Invocation) -> None:

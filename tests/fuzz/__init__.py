@@ -7,7 +7,6 @@ import importlib
 
 TARGETS = (
     "lines",
-    "rows",
     "detectors",
     "session",
     "events",

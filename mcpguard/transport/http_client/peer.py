@@ -6,7 +6,7 @@ from urllib.parse import SplitResult, parse_qsl
 import anyio
 from anyio.abc import TaskGroup
 
-from mcpguard.detect.judging import looks_random
+from mcpguard.detect.secrets.values import looks_random
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.methods import CANCELLED
 from mcpguard.protocol.wire import Json, Object, encode
