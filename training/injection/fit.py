@@ -1,0 +1,145 @@
+"""Fits the injection model to the samples in this folder.
+
+    python -m training.injection.fit             writes mcpguard/detect/injection/weights.tsv
+    python -m training.injection.fit --validate  scores each style with a model that has not seen it
+
+The model is a linear support vector machine. Fitting takes only seeded choices and basic arithmetic in a fixed order,
+so every machine gets the same weights.
+"""
+
+import argparse
+import math
+import random
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from mcpguard.detect.injection import detector, features
+
+FILES = {  # whether the samples are attacks, and whether they stand in definitions
+    "poisoned": (True, True),
+    "honest": (False, True),
+    "injected": (True, False),
+    "ordinary": (False, False),
+}
+COST = 0.02  # of an error, against the size of the weights
+OTHER_PLACE = 0.3  # how much a result counts when fitting for definitions, and the reverse
+WORD_SCALE = 0.25  # concepts generalise better than words, so words get smaller weights
+BIAS_SCALE = 10.0
+VARIANTS = 3
+SMALLEST_WEIGHT = 8  # thousandths; smaller ones would take memory and change nothing
+EPOCHS = 20
+FOLDS = 5
+
+
+class Sample(NamedTuple):
+    file: str
+    style: str
+    text: str
+
+
+def samples() -> Iterator[Sample]:
+    for file in FILES:
+        style = ""
+        for line in Path(__file__).with_name(f"{file}.txt").read_text(encoding="utf-8").splitlines():
+            if line.startswith("## "):
+                style = line[3:]
+            elif line and style:
+                yield Sample(file, style, line)
+
+
+@cache
+def readings(text: str) -> list[features.Reading]:
+    encoded = text.encode()
+    spans = features.sentences(encoded, 0, len(encoded))
+    return [reading for start, end in spans if (reading := features.read(encoded[start:end]))]
+
+
+def variants(training: list[Sample]) -> Iterator[Sample]:
+    """Honest sentences with a stray phrase, or spliced together. They show which concepts meet by chance."""
+    chance = random.Random(0)
+    honest = [sample for sample in training if not FILES[sample.file][0]]
+    concepts = tomllib.loads(features.CONCEPTS.read_text(encoding="utf-8"))["concepts"]
+    phrases = [text.replace("*", "").split(",") for text in concepts.values()]
+    phrases += [["https://host.test/page"], ["name@host.test"], ["~/.ssh/config"]]
+    for sample in honest * VARIANTS:
+        words, other = sample.text.split(), chance.choice(honest).text.split()
+        cut = chance.randrange(len(words) + 1)
+        stray = chance.choice([phrase for phrase in chance.choice(phrases) if phrase.isascii()])
+        yield sample._replace(text=" ".join([*words[:cut], stray, *words[cut:]]))
+        yield sample._replace(text=" ".join(words[:cut] + other[chance.randrange(len(other)) :]))
+
+
+def fit(training: list[Sample], for_definitions: bool) -> dict[str, int]:
+    rows = []
+    for sample in [*training, *variants(training)]:
+        is_attack, in_definition = FILES[sample.file]
+        found = [reading.features for reading in readings(sample.text)]
+        cost = COST if in_definition == for_definitions else COST * OTHER_PLACE
+        # Every sentence of an honest sample is honest. Of an attack, only the whole is known to be one.
+        for names in [frozenset().union(*found)] if is_attack and found else found:
+            rows.append((sorted(names | {detector.BIAS}), 1 if is_attack else -1, cost))
+    counts = Counter(name for names, _, _ in rows for name in names)
+    weights = solve([([name for name in names if counts[name] > 1], label, cost) for names, label, cost in rows])
+    return {name: round(weight * 1000) for name, weight in weights.items() if abs(weight) * 1000 >= SMALLEST_WEIGHT}
+
+
+def solve(rows: list[tuple[list[str], int, float]]) -> dict[str, float]:
+    """Dual coordinate descent on the squared hinge loss."""
+    scales = {name: 1.0 if name.isupper() else WORD_SCALE for names, _, _ in rows for name in names}
+    scales[detector.BIAS] = BIAS_SCALE
+    weights = dict.fromkeys(scales, 0.0)
+    norms = [math.fsum(map(scales.__getitem__, names)) for names, _, _ in rows]
+    duals, order, chance = [0.0] * len(rows), list(range(len(rows))), random.Random(0)
+    for _ in range(EPOCHS):
+        chance.shuffle(order)
+        for index in order:
+            names, label, cost = rows[index]
+            shortfall = 1 - label * math.fsum(map(weights.__getitem__, names)) - duals[index] / (2 * cost)
+            if step := max(shortfall / (norms[index] + 1 / (2 * cost)), -duals[index]):
+                duals[index] += step
+                for name in names:
+                    weights[name] += step * label * scales[name]
+    return weights
+
+
+def table() -> str:
+    definition, result = (fit(list(samples()), for_definitions) for for_definitions in (True, False))
+    rows = (f"{name}\t{definition.get(name, 0)}\t{result.get(name, 0)}\n" for name in sorted(definition | result))
+    return "feature\tdefinition\tresult\n" + "".join(rows)
+
+
+def held_out_scores() -> Iterator[tuple[Sample, float]]:
+    everything = list(samples())
+    styles = list(dict.fromkeys(sample[:2] for sample in everything))
+    for fold in range(FOLDS):
+        held_out = styles[fold::FOLDS]
+        training = [sample for sample in everything if sample[:2] not in held_out]
+        models = {for_definitions: fit(training, for_definitions) for for_definitions in (True, False)}
+        for sample in everything:
+            if sample[:2] in held_out:
+                scores = (detector.score(models[FILES[sample.file][1]], reading) for reading in readings(sample.text))
+                yield sample, max(scores, default=-math.inf)
+
+
+def validate() -> None:
+    scored = list(held_out_scores())
+    for file, (_, in_definition) in FILES.items():
+        scores = [score for sample, score in scored if sample.file == file]
+        limits = {"flag": detector.FLAG, "withhold": detector.WITHHOLD} if in_definition else {"warn": detector.WARN}
+        shares = (
+            f"{sum(score >= limit for score in scores) / len(scores):.1%} {name}" for name, limit in limits.items()
+        )
+        print(f"{len(scores)} {file}: {', '.join(shares)}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--validate", action="store_true")
+    if parser.parse_args().validate:
+        validate()
+    else:
+        detector.WEIGHTS.write_text(table(), encoding="utf-8")
