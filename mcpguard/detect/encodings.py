@@ -20,11 +20,16 @@ from mcpguard.detect.search import Places, run_end, windows
 _DIGITS = string.ascii_uppercase + string.ascii_lowercase + string.digits + "+/"
 _ALPHABET = _DIGITS.encode()
 _STANDARD = bytes.maketrans(b"-_", b"+/")
-_APART = b"\n\0\n"  # between decoded pieces, so that no match runs from one into the next
+_APART = b"\n\0\n"  # between decoded windows, so that no match runs from one into the next
 
 # Base64 of ASCII text has only these digits in each place of four; five such groups are rare in anything else.
 _TEXT_GROUP = r"[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]"
-_OTHER_SCRIPT = r"[w-z0-8][I-LY-bo-r4-7][A-Za-z0-9+/]{18}"
+# Text that starts with two letters of two bytes or of three, or with a byte order mark, an accented letter or an emoji.
+_OTHER_SCRIPT = (
+    r"(?:[x-z0-2][I-LY-bo-r4-7][DHLPTXbfjnrvz37/][\w+/][g-v][\w+/]"
+    r"|[4-7][I-LY-bo-r4-7][CGKOSWaeimquy26+][\w+/](?:[4-7][I-LY-bo-r]|[I-Z][\w+/])"
+    r"|(?:77u/|w[4-7][\w+/]{2}|8J\+[\w+/]|[5-7][I-LY-bo-r][CGKOSWaeimquy26+][\w+/])[\w+/]{2})[A-Za-z0-9+/]{14}"
+)
 _HEXADECIMAL_TEXT = r"(?:[2-7][0-9A-Fa-f]){10}"
 # As separate patterns the three starts would take twice as long.
 BASE64_ANCHOR = rf"[^A-Za-z0-9+/](?:(?:{_TEXT_GROUP}){{5}}|{_OTHER_SCRIPT}|{_HEXADECIMAL_TEXT})"

@@ -5,16 +5,16 @@ One Hyperscan pass over all the strings finds every detector's anchors. Python l
 
 import threading
 from array import array
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import accumulate, islice
+from itertools import islice
 
 from mcpguard.detect import encodings, engines, hidden, markers
 from mcpguard.detect.detector import Detector, overrides
 from mcpguard.detect.findings import Category, Hit, TooManyFindings
-from mcpguard.detect.injection import cues, weighing
-from mcpguard.detect.search import Places
+from mcpguard.detect.injection.detector import DETECTOR as INJECTION
+from mcpguard.detect.search import Places, Span
 from mcpguard.detect.secrets import assignments, fragments, handouts, logins, private_keys, providers, tables
 
 MOST_FINDINGS = 500_000  # 10 MB of nothing but keys has fewer
@@ -22,39 +22,18 @@ MOST_FINDINGS = 500_000  # 10 MB of nothing but keys has fewer
 Found = dict[bytes, list[Hit]]
 """The hits of each string that has any."""
 
-
-# Injection: the swap replaces these lines and the import of `cues` and `weighing`.
-class _Injection(Detector):
-    _cues = None
-
-    def may_find(self, strings: bytes) -> bool:
-        return bool(self._places(strings))
-
-    def _places(self, text: bytes) -> Places:
-        self._cues = self._cues or cues.Cues()
-        return self._cues.find(text)
-
-    def find(self, text: bytes, places: Places) -> Iterable[Hit]:
-        return weighing.near(text, found) if (found := self._places(text)) else ()
-
-    def find_in_definition(self, text: bytes) -> Iterable[Hit]:
-        return weighing.in_definition(text) if len(text) > 12 else ()
-
-
-INJECTION: Detector = _Injection()
-# End of the lines to replace.
-
 _BY_CONTEXT = (*assignments.DETECTORS, *logins.DETECTORS, *tables.DETECTORS, fragments.DETECTOR)
 SECRETS = (*providers.DETECTORS, private_keys.DETECTOR, handouts.SIGNED_LINKS, *_BY_CONTEXT)
 _ANCHORED = (*SECRETS, *hidden.DETECTORS, INJECTION)
 
 # The groups of the shared pass: one for each detector, and then these.
 _MARKERS, _ESCAPES, _BASE64 = range(len(_ANCHORED), len(_ANCHORED) + 3)
-_LINKS = _ANCHORED.index(handouts.SIGNED_LINKS)
+_LINKS, _INJECTION = map(_ANCHORED.index, (handouts.SIGNED_LINKS, INJECTION))
 _NOT_IN_LINKS = frozenset(map(_ANCHORED.index, (*_BY_CONTEXT, providers.AWS_KEY_IDS, providers.JWTS)))
 
 _LAYERS = 3  # of encoding, one inside another
-_APART = b"\n\0\n"
+_BORDER = b"\xff"  # no UTF-8 has this byte
+_APART = b"\n%b\n" % _BORDER
 _LONG = 4096  # a string that is worth a call of its own
 _BRANCHES = 16
 
@@ -86,8 +65,9 @@ class Pipeline:
         decoded: list[tuple[bytes, encodings.Decoded]] = []
         joined = _APART.join([b"", *texts, b""])
         anchored = (_loaded[0] if _loaded else load_anchors()).find(joined)
-        for index, groups in _by_string(anchored, texts).items() if anchored else ():
-            text = texts[index]
+        for text, groups in _by_string(anchored, joined) if anchored else ():
+            if is_definition:  # injection reads a definition whole, and by other weights than a result
+                groups.pop(_INJECTION, None)
             if hits := self._near_anchors(text, groups):
                 found[text] = hits
             if layers and _ESCAPES in groups:
@@ -103,10 +83,11 @@ class Pipeline:
                 if hits := [hit for detector in self._for_definitions for hit in detector.find_in_definition(text)]:
                     found.setdefault(text, []).extend(hits)
         if decoded:
-            inside = self.find(list({piece.text for _, piece in decoded}), is_definition, layers=layers - 1)
-            for text, piece in decoded if inside else ():
-                if piece.text in inside:  # first, since of two hits in one place the decoded one has the real secret
-                    found.setdefault(text, [])[:0] = piece.as_written(inside[piece.text])
+            pieces = [piece.text.replace(_BORDER, b"\xfe") for _, piece in decoded]
+            inside = self.find(list(set(pieces)), is_definition, layers=layers - 1)
+            for read, (text, piece) in zip(pieces, decoded, strict=True) if inside else ():
+                if read in inside:  # first, since of two hits in one place the decoded one has the real secret
+                    found.setdefault(text, [])[:0] = piece.as_written(inside[read])
         if found:
             check_count(sum(map(len, found.values())))
             return {text: distinct(text, hits) for text, hits in found.items() if hits}
@@ -131,7 +112,7 @@ class Pipeline:
 
 def find_unanchored(detectors: Sequence[Detector], texts: Sequence[bytes], found: Found, joined: bytes = b"") -> None:
     long, short = [], texts
-    if not 0 < len(joined) <= _LONG:
+    if not joined or (len(joined) > _LONG and max(map(len, texts)) > _LONG):
         long = [text for text in texts if len(text) > _LONG]
         short = [text for text in texts if len(text) <= _LONG]
         joined = _APART.join(short)
@@ -152,19 +133,18 @@ def _narrowed(detector: Detector, texts: Sequence[bytes]) -> Iterator[bytes]:
             yield from _narrowed(detector, group)
 
 
-def _by_string(anchored: "dict[int, array[int]]", texts: Sequence[bytes]) -> dict[int, dict[int, Places]]:
+def _by_string(anchored: "dict[int, array[int]]", joined: bytes) -> Iterator[tuple[bytes, dict[int, Places]]]:
     """Turn places in the joined strings into places in each. An anchor may end on the break after its string."""
-    starts = list(accumulate([len(text) + len(_APART) for text in texts], initial=len(_APART)))
-    strings: dict[int, dict[int, Places]] = defaultdict(dict)
+    strings: dict[Span, dict[int, Places]] = defaultdict(dict)
     for group, places in anchored.items():
-        first = bisect_right(places, starts[0])
+        first = bisect_right(places, len(_APART))
         while first < len(places):
-            index = bisect_left(starts, places[first]) - 1
-            start, size = starts[index], len(texts[index])
-            after = bisect_right(places, starts[index + 1], first)
-            strings[index][group] = array("q", [min(place - start, size) for place in places[first:after]])
+            start = joined.rfind(_BORDER, 0, places[first] - 2) + 2
+            end = joined.find(_BORDER, start) - 1
+            after = bisect_right(places, end + len(_APART), first)
+            strings[start, end][group] = array("q", [min(place, end) - start for place in places[first:after]])
             first = after
-    return strings
+    return ((joined[start:end], groups) for (start, end), groups in strings.items())
 
 
 def _collect(hits: list[Hit], more: Iterable[Hit]) -> list[Hit]:

@@ -124,8 +124,8 @@ def _find_in_strings(tree: Tree, texts: list[bytes], profile: Profile, is_defini
     if "blob" in tree.keys:
         blobs = {utf8(blob) for holder in tree.objects_with(_BLOBS) if isinstance(blob := holder["blob"], str)}
         blobs = set(filter(encodings.is_all_base64, blobs))
-    files = [text for text in texts if len(text) >= encodings.SMALLEST_FILE and encodings.is_binary_file(text)]
-    if not files:
+    has_long = max(map(len, texts), default=0) >= encodings.SMALLEST_FILE
+    if not (files := has_long and list(filter(encodings.is_binary_file, texts))):
         return profile.pipeline.find(texts, is_definition, blobs)
     found = profile.pipeline.find(list(set(texts).difference(files)), is_definition, blobs.difference(files))
     find_unanchored(profile.binary, files, found)

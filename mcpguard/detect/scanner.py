@@ -12,6 +12,7 @@ from mcpguard.detect import hidden, pipeline, redaction
 from mcpguard.detect.detector import Detector, overrides
 from mcpguard.detect.findings import Category, Finding, Hit, Json, TooManyFindings
 from mcpguard.detect.forms import asks_for_secret, is_secret_name
+from mcpguard.detect.injection.detector import DETECTOR as INJECTION
 from mcpguard.detect.markers import Markers, marker
 from mcpguard.detect.patterns import Patterns, is_file_content
 from mcpguard.detect.pii import DETECTOR as PERSONAL_DATA
@@ -41,8 +42,7 @@ def _load_rules() -> None:
 
 
 def release_unused() -> None:
-    """Free what only reading a new listing needs."""
-    pipeline.weighing.release()
+    """Nothing is held any more that could be freed."""
 
 
 class Scanner:
@@ -66,7 +66,7 @@ class Scanner:
         """What a scan looks for besides secrets and markers."""
         built_in: list[Detector] = [*pipeline.SECRETS, self._given, providers.KINGFISHER, structure.DETECTOR]
         built_in += hidden.DETECTORS if hidden_text else ()
-        built_in += [pipeline.INJECTION] if injection else ()
+        built_in += [INJECTION] if injection else ()
         built_in += [PERSONAL_DATA] if pii else ()
         own: list[Detector] = [Patterns(patterns)] if patterns else []
         return Profile(

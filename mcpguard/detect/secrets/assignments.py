@@ -57,7 +57,7 @@ _SCHEME = r"(?:(?:bearer|basic|token|apikey|api-key|bot|ssws|oauth|splunk|key|ne
 _LITERAL = rf"""(?:{_OPEN}[^\s"'`]{{3}}|[^\s"'`(\[{{<,;]{{4}})"""
 _MACHINE = r"[\w+/=.~:|$!@#%^&*-]"
 _UNWORDLY = r"(?:\d|(?-i:[A-Z][a-z]?[A-Z][a-z]{1,2}[A-Z]|[a-z][A-Z]{2}[a-z]?[A-Z])|[bcdfghjkmnpqvwxz]{4})"
-_RANDOM = rf"{_OPEN}?{_SCHEME}{_MACHINE}{{0,64}}{_UNWORDLY}"
+_RANDOM = rf"{_OPEN}?{_SCHEME}(?:[\w+/$]{_MACHINE}*)?{_UNWORDLY}"
 _TELLING_KEY = (
     r"(?:priv|sign(?:ing)?|crypt(?:ion|o)?|enc|cipher|master|licen[sc]e|app|ation|client|service|role|account|ption"
     r"|hmac|jwt|consumer|shared|admin|session|server|webhook|deploy|aes|write|ingest|developer|security|storage"
@@ -68,13 +68,17 @@ _ANCHORS = (
     rf"(?i)(?:{_TOKEN}|{_TELLING_KEY}){_TRAILER}{_BETWEEN}{_RANDOM}",
     rf"(?i)(?:password|passwd|passphrase|requirepass|secret|token|key){_SPOKEN}{_RANDOM}",
     rf"(?i)(?:api_?key|token|secret|password){_QUALIFIER}[\"']? ?[=:] ?{_RANDOM}",
-    rf"(?i)(?:{_FOREIGN}){_QUALIFIER}?(?:[\"']? ?[=:>] ?|：){_LITERAL}",
+    # As one pattern these three would take ten times as long.
+    *(
+        rf"(?i)(?:{words}){_QUALIFIER}?(?:[\"']? ?[=:>] ?|：){_LITERAL}"
+        for words in (FOREIGN_PASSWORD, FOREIGN_SECRET, FOREIGN_KEY)
+    ),
     r"(?i)[?&](?:key|sig|sid|session|sess(?:ion)?_?id)=[\w+/=%:-]{16}|;(?:sig|jsessionid)=\w",
     r"(?i)[_ \n-]pin[\"']? ?[=:] ?[\"']?\d{4}",
 )
-_DOUBTFUL_ANCHOR = rf"(?i)(?:{_MAYBE}|cursor){_BETWEEN}{_OPEN}?[\w+/=%:-]{{20}}"
+_DOUBTFUL_ANCHOR = rf"(?i)(?:{_MAYBE}){_BETWEEN}{_OPEN}?[\w+/=%:-]{{20}}"
 _HEAD = Regex(
-    rf"(?i)(?:{_PASSWORD}|secret|seed|{_TOKEN}|{_MAYBE}|cursor|pin|{_FOREIGN})"
+    rf"(?i)(?:{_PASSWORD}|secret|seed|{_TOKEN}|{_MAYBE}|pin|{_FOREIGN})"
     rf"(?:{_TRAILER}(?:{_BETWEEN}|{_SPOKEN})|{_QUALIFIER}{_ASSIGN})"
 )
 
@@ -165,7 +169,7 @@ def _assigned(text: bytes, keyword: int, position: int) -> Hit | None:
     if not verdict:
         return None
     value = value if is_whole else text[start : run_end(body, text, start)]
-    if meaning is Sense.HANDOUT or is_publishable(value) or _is_handed_out(text, start, name, before, between):
+    if meaning <= Sense.HANDOUT or is_publishable(value) or _is_handed_out(text, start, name, before, between):
         return handouts.hit(value, start)
     return secret_hit(value, start, meaning, verdict)
 
@@ -226,7 +230,7 @@ def _most_for_unquoted(value: bytes, between: bytes, is_setting: bool, may_be_li
 def _most_for_unassigned(verdict: Verdict, value: bytes, meaning: Sense) -> Verdict:
     """After a mere space or comma, as in `.netrc`, a call or a sentence, any word may follow."""
     is_literal = has_digit(value) or (value.isalpha() and looks_random(value))
-    is_sure = (verdict is Verdict.STRONG or meaning is Sense.HANDOUT) and is_literal and not value.isdigit()
+    is_sure = (verdict is Verdict.STRONG or meaning <= Sense.HANDOUT) and is_literal and not value.isdigit()
     return verdict if is_sure and len(value) >= (7 if meaning is Sense.PASSWORD else 16) else Verdict.ORDINARY
 
 

@@ -50,7 +50,7 @@ def is_named_as_one(text: bytes, start: int) -> bool:
     before = line_before(text, start, 40)
     if before.endswith(b"earer ") or not (name := _NAME_BEFORE.search(before)):
         return False
-    return sense(name[1].decode()) is Sense.HANDOUT or (
+    return sense(name[1].decode()) in (Sense.CURSOR, Sense.HANDOUT) or (
         name[1].lower().endswith(b"token") and is_for_next_step(text, start)
     )
 

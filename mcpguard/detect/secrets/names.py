@@ -9,11 +9,12 @@ from functools import lru_cache
 
 class Sense(IntEnum):
     NONE = 0
-    HANDOUT = 1  # `cursor`, `confirmation_token`: handed out to be used next
-    MAYBE = 2  # `key`, `signature`: a secret at times, an identifier as often
-    TOKEN = 3  # `token`, `auth`: a secret if it looks like one
-    SECRET = 4  # `client_secret`, `api_key`: meant to be one, whatever it looks like
-    PASSWORD = 5  # chosen by a person, so it need not look random
+    CURSOR = 1  # `after`, `nextPageToken`: a place in a listing, which opens nothing
+    HANDOUT = 2  # `confirmation_token`, `publishable_key`: handed out to be used next
+    MAYBE = 3  # `key`, `signature`: a secret at times, an identifier as often
+    TOKEN = 4  # `token`, `auth`: a secret if it looks like one
+    SECRET = 5  # `client_secret`, `api_key`: meant to be one, whatever it looks like
+    PASSWORD = 6  # chosen by a person, so it need not look random
 
 
 def _set(words: str) -> frozenset[str]:
@@ -136,7 +137,9 @@ def _by_last_words(name: str, words: list[str]) -> Sense:
         return _of_key_or_token(name, words, last.removesuffix("token").removesuffix("key") or before)
     if last in _TOKEN_WORDS:
         return Sense.TOKEN
-    if last in _CURSORS or before + last in _HANDLES:
+    if last in _CURSORS:
+        return Sense.CURSOR
+    if before + last in _HANDLES:
         return Sense.HANDOUT
     return Sense.MAYBE if last in _MAYBE_WORDS or before + last == "sessionid" else Sense.NONE
 
@@ -150,9 +153,11 @@ def _of_key_or_token(name: str, words: list[str], qualifier: str) -> Sense:
         return Sense.HANDOUT
     if qualifier in _SURE_QUALIFIERS or qualifier.endswith("api"):
         return Sense.SECRET
+    if is_token and qualifier in _PAGING_TOKENS:
+        return Sense.CURSOR
     is_variable = name.isupper() and "_" in name
     # `UPLOAD_TOKEN` in an environment is a lasting credential; `upload_token` in an answer is for the next call.
-    if is_token and (qualifier in _PAGING_TOKENS or (qualifier in _HANDED_OUT_TOKENS and not is_variable)):
+    if is_token and qualifier in _HANDED_OUT_TOKENS and not is_variable:
         return Sense.HANDOUT
     return Sense.TOKEN if is_token or qualifier in _SECRET_KEYS or is_variable else Sense.MAYBE
 
@@ -179,6 +184,13 @@ def _by_foreign_word(name: str) -> Sense:
 
 def sense_of_plural(name: str) -> Sense:
     """What `apiKeys` or `passwords` says of each item."""
+    return _sense_of_plural(name if len(name) <= _LONGEST_NAME else name[-_LONGEST_NAME:])
+
+
+@lru_cache(maxsize=4096)
+def _sense_of_plural(name: str) -> Sense:
+    if not _MAY_TELL.search(name.lower()):
+        return Sense.NONE
     is_plural = name.endswith(("s", "S")) and not name.lower().endswith("ss")
     return max(sense(name), sense(name[:-1])) if is_plural else sense(name)
 

@@ -54,14 +54,13 @@ _PREFIXES = {
     "service-token": rf"(?:shp(?:at|ca|pa|ss)|lin_api|ntn|figd|sntry[su]|sq[apu])_{_TAIL}|secret_[A-Za-z0-9]{{40}}"
     rf"|(?:sq0(?:atp|csp)|PMAK|NRAK|xkeysib|pat-(?:na|eu)\d)-{_TAIL}|ATATT{_TAIL}|AGE-SECRET-KEY-1\w{{20}}",
     "telegram-bot-token": r"(?:bot)?\d{8,10}:AA[\w-]{30}",
-    "discord-bot-token": r"[MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{27}",
     "webhook-url": r"hooks\.slack\.com/(?:services|workflows|triggers)/\w+/\w+/\w{16}"
     r"|discord(?:app)?\.com/api/webhooks/\d+/[\w-]{30}",
 }
 _WORD_START = r"(?:\b|%[23][0-9A-F])"  # in a link, a key may follow an escaped sign
 
 
-def _probe(kind: str, pattern: str) -> Probe:
+def _probe(kind: str, pattern: str, anchor: str = "") -> Probe:
     regex = Regex(rf"{_WORD_START}((?:{pattern})[\w-]*)")
 
     def find(text: bytes, places: Places) -> Iterator[Hit]:
@@ -69,7 +68,7 @@ def _probe(kind: str, pattern: str) -> Probe:
             if looks_like_key(secret := match[1]):
                 yield Hit(Category.SECRETS, kind, *match.span(1), True, secret, provider=True)
 
-    return Probe([rf"{_WORD_START}(?:{pattern})"], find)
+    return Probe([anchor or rf"{_WORD_START}(?:{pattern})"], find)
 
 
 _JWT = re.compile(rb"eyJ[\w-]{8,}+\.ey[\w-]{8,}+\.[\w-]{8,}+")
@@ -96,5 +95,7 @@ def _jwts(text: bytes, places: Places) -> Iterator[Hit]:
 
 
 AWS_KEY_IDS = _probe("aws-access-key-id", r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}\b")
+# Anchored on its dots, since any text is full of its first letters.
+_DISCORD = _probe("discord-bot-token", r"[MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{27}", r"\.[\w-]{6}\.[\w-]{27}")
 JWTS = Probe([r"[\w-]{11}\.ey[JA]"], _jwts)
-DETECTORS = (*(_probe(kind, pattern) for kind, pattern in _PREFIXES.items()), AWS_KEY_IDS, JWTS)
+DETECTORS = (*(_probe(kind, pattern) for kind, pattern in _PREFIXES.items()), _DISCORD, AWS_KEY_IDS, JWTS)

@@ -92,9 +92,10 @@ def _in_column(key: str, values: dict[str, Object]) -> Iterator[MemberHit]:
             yield from _cookie_list(key, string)
     if meaning is Sense.MAYBE and name == "key" and _describes_a_credential(next(iter(values.values()))):
         meaning = Sense.TOKEN
-    is_doubtful = meaning is Sense.MAYBE or (meaning is Sense.HANDOUT and is_paging(key))
-    if not meaning or (is_doubtful and len(values) > MOST_DOUBTFUL and not next(iter(values)).startswith("eyJ")):
+    if not meaning or (meaning is Sense.MAYBE and len(values) > MOST_DOUBTFUL):
         return
+    if meaning is Sense.CURSOR and len(values) > MOST_DOUBTFUL:  # one for each row, of which only a JWT needs sparing
+        values = {string: holder for string, holder in values.items() if "." in string}
     sure: defaultdict[int, int] = defaultdict(int)
     for string, holder in values.items():
         if sure[len(string)] >= _AGREEING:
@@ -129,7 +130,7 @@ def _named(key: str | None, string: Json, meaning: Sense) -> Iterator[MemberHit]
     start = scheme.end() if scheme else 0
     value = text[start:].rstrip()
     if verdict := judge(value, meaning):
-        is_handed_out = meaning is Sense.HANDOUT or is_publishable(value)
+        is_handed_out = meaning <= Sense.HANDOUT or is_publishable(value)
         hit = handouts.hit(value, start) if is_handed_out else secret_hit(value, start, meaning, verdict)
         yield MemberHit(key, string, hit)
 
@@ -224,7 +225,7 @@ def _values_of(holder: Object, meaning: Sense, is_declared: bool, is_cookie: boo
             yield from _cookie(key, value, holder["name"])
         elif type(value) is str and words_of(str(holder.get("name")))[-1:] == ["cookie"]:
             yield from _cookie_list(key, value)
-        elif meaning >= Sense.TOKEN or meaning is Sense.HANDOUT:
+        elif meaning is not Sense.MAYBE:
             yield from _named(key, value, meaning)
 
 

@@ -8,7 +8,7 @@ from mcpguard.detect.findings import Category, Hit
 from mcpguard.detect.secrets.names import Sense, sense, sense_of_plural
 
 SAMPLE = 256  # a value is judged by this many bytes, which bounds every pattern here
-MOST_DOUBTFUL = 16  # more random values than this under plain `key` or `cursor` are the ids of a listing
+MOST_DOUBTFUL = 16  # more random values than this under plain `key` are the ids of a listing
 
 
 class Verdict(IntEnum):
@@ -146,6 +146,8 @@ def judge(value: bytes, meaning: Sense) -> Verdict:
         return _judge_password(value)
     if b" " in value or not value.isascii():
         return Verdict.ORDINARY
+    if meaning is Sense.CURSOR:  # encoded JSON can hold anything, such as a signature or a row's key
+        return Verdict.WEAK if value.startswith(b"eyJ") else Verdict.ORDINARY
     if meaning is Sense.HANDOUT:
         return Verdict.WEAK if len(value) >= 16 and looks_random(value) else Verdict.ORDINARY
     if meaning is Sense.MAYBE:
