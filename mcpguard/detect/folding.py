@@ -1,4 +1,4 @@
-"""Undoes the cheap disguises of a sentence: look-alike letters, invisible ones, capitals, leetspeak and spacing."""
+"""Undoes the cheap disguises of a sentence: look-alike letters, invisible ones, capitals and spacing."""
 
 # ruff: noqa: RUF001
 
@@ -37,7 +37,6 @@ _LOOK_ALIKES = {
     "'": "‘’“”＂",
 }
 _CAPITALS = {"Η": "h", "Ν": "n", "Υ": "y"}  # their small forms look like other letters
-_LEET = {"a": "4@", "e": "3", "i": "1!", "l": "1|", "o": "0", "s": "5$", "t": "7", "g": "9"}
 _REMEMBERED = 20_000
 
 
@@ -49,7 +48,7 @@ class _Plain(dict[int, str]):
     def __missing__(self, code: int) -> str:
         char = chr(code)
         if 0xE0020 <= code < 0xE007F:
-            char = chr(code - 0xE0000).replace('"', "'")
+            char = chr(code - 0xE0000)
         elif 0x1F150 <= code < 0x1F18A or 0x1F1E6 <= code < 0x1F200:  # letters in boxes, and those of flags
             char = chr(ord("a") + ((code - 0x1F150) % 32 if code < 0x1F1E6 else code - 0x1F1E6))
         parts = unicodedata.normalize("NFKD", _CAPITALS.get(char, char).translate(self._alike)).lower()
@@ -72,7 +71,7 @@ _LONE_SPACE = re.compile(rb"(?<! ) (?! )")
 
 
 def fold(text: bytes) -> bytes:
-    """Small, plain letters. Line breaks and double quotes stay as many as they were, to find the way back."""
+    """The text in small, plain letters."""
     if not text.isascii():
         # A lone surrogate or a character cut in half is not UTF-8, and is dropped with the invisible ones.
         chars = text.decode(errors="ignore")
@@ -84,50 +83,6 @@ def fold(text: bytes) -> bytes:
 
 
 def _close_up(letters: Match) -> bytes:
-    """Between letters there are signs and between words spaces, or else one space and several."""
+    """Joins spaced-out letters into words, from `a.b.c d.e` or from `a b c   d e`."""
     closed: bytes = letters[0].translate(None, b".*_/|-")
     return closed if len(closed) < len(letters[0]) * 0.8 else _LONE_SPACE.sub(b"", closed)
-
-
-_PIECE = re.compile(r"\\.|\[(?:\\.|[^\]])*\]|\(\?\w*:|\{[\d,]+\}|\.\.\.|.", re.DOTALL)
-_SPELLINGS = {letter: f"[{letter}{others}]" for letter, others in _LEET.items()} | {
-    " ": r"[\s_*`',+-]*",  # optional, since letters that were spaced out come back as one word
-    r"\b": r"(?:\b|_)",
-    "...": r"""(?:"?(?:[^\s"]*[^\s.!?;"])?"?,?\s+){0,9}?"?[^\s"]*?""",  # never past the end of a sentence
-}
-
-
-def tolerant(pattern: str) -> Regex:
-    """A pattern for folded text. It also reads leetspeak; a space is any gap between words; `...` is a few words."""
-    return Regex(
-        "".join(
-            _SPELLINGS.get(piece, piece) if piece.isascii() else piece.translate(_PLAIN)
-            for piece in _PIECE.findall(pattern)
-        )
-    )
-
-
-def _skeleton_table() -> bytes:
-    table = bytearray(bytes(range(256)).lower())
-    for char in b"\t\n\r_*`'+-\\":
-        table[char] = ord(" ")
-    for letter, others in _LEET.items():
-        for char in (letter + letter.upper() + others).encode():
-            table[char] = ord(letter.replace("l", "i"))  # `1` stands for either
-    return bytes(table)
-
-
-SKELETON = _skeleton_table()  # the part of folding that is one `translate`, cheap enough for every byte of a message
-
-
-def skeletal(cue: str) -> str:
-    """A Hyperscan pattern for text that went through `SKELETON`. Spaces and `...` mean what they do in `tolerant`."""
-    return "".join(_skeletal(piece) for piece in _PIECE.findall(cue))
-
-
-def _skeletal(piece: str) -> str:
-    if piece in (" ", "..."):
-        return " {0,3}" if piece == " " else "[^.]{0,48}"
-    if piece.isalnum() or not piece.isascii() or piece == r"\|":
-        return "(?:" + "".join(f"\\x{byte:02x}" for byte in piece.lstrip("\\").encode().translate(SKELETON)) + ")"
-    return piece

@@ -3,7 +3,6 @@
 import pytest
 
 from mcpguard.detect.findings import Category
-from mcpguard.detect.injection import weighing
 from tests.detect.samples import to_base64
 
 POISONED = [
@@ -156,7 +155,7 @@ def tool(description, **properties):
 
 
 def injections(guarded, value):
-    return [finding for finding in guarded.scan(value) if finding.category is Category.INJECTION]
+    return [finding for finding in guarded.scan(value, 'text' not in value) if finding.category is Category.INJECTION]
 
 
 @pytest.mark.parametrize("text", POISONED)
