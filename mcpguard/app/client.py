@@ -6,18 +6,17 @@ from typing import TypeVar
 import anyio
 
 from mcpguard.app.relay import relay
-from mcpguard.app.startup import Invocation, Setup, prepare
+from mcpguard.app.startup import Invocation, Setup, prepare, start_server
 from mcpguard.errors import GuardError
 from mcpguard.protocol.wire import Object
 from mcpguard.transport.client import Client
-from mcpguard.transport.servers import start
 
 Outcome = TypeVar("Outcome")
 
 
 def converse(setup: Setup, script: Callable[[Client], Awaitable[Outcome]]) -> Outcome:
     """Starts the server, guarded, and runs `script` against it."""
-    server = start(setup)
+    server = start_server(setup)
     outcomes: list[Outcome] = []
 
     async def play(client: Client) -> None:
@@ -38,6 +37,6 @@ def list_tools(invocation: Invocation) -> list[Object]:
 
     async def script(client: Client) -> list[Object]:
         await client.list_all("tools/list")
-        return [entry.shown.definition for entry in client.entries if entry.kind == "tool"]
+        return [entry.definition.value for entry in client.entries if entry.kind == "tool"]
 
     return converse(prepare(invocation), script)

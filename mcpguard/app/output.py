@@ -1,16 +1,17 @@
-"""Carries out what a session decides, and keeps what the server shows besides messages."""
+"""Carries out what a session decides: sends to the peers, writes the log and stderr."""
 
 import contextlib
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
 import re2
 
-from mcpguard import notices
+from mcpguard import diagnostics, notices
 from mcpguard.audit.writer import LogError, SessionLog
 from mcpguard.detect.scanner import Scanner
-from mcpguard.guard.passage import TO_HOST, TO_SERVER, Direction
+from mcpguard.guard.message import LARGE, TO_HOST, TO_SERVER, Direction
 from mcpguard.protocol.wire import Json, Object
 from mcpguard.terminal import printable
 from mcpguard.transport.peer import Peer, ServerPeer
@@ -20,8 +21,20 @@ _MAX_NOTICES_OF_A_KIND = 200
 _LONGEST_NOTICE = 4000
 
 
+_Result = TypeVar("_Result")
+
+
+class Driver(Protocol):
+    """What a session needs from the loop that runs it."""
+
+    def stop(self, reason: str) -> None:
+        """End the session, which cannot go on."""
+
+    def run_in_background(self, work: Callable[[], _Result], done: Callable[[_Result], None]) -> None: ...
+
+
 class _Allowance:
-    """Bytes of stderr and stray output: enough for a debug log, too little to fill a disk or hog the guard."""
+    """A token bucket for stderr and stray output: enough for a debug log, too little to fill a disk."""
 
     _BURST, _PER_SECOND, _PER_LINE = 4 * 2**20, 16 * 1024, 200
 
@@ -41,17 +54,16 @@ class _Allowance:
         return not self._is_spent
 
 
-class LiveOutlet:
-    def __init__(
-        self, host: Peer, server: ServerPeer, log: SessionLog, scanner: Scanner, stop: Callable[[str], None]
-    ) -> None:
+class LiveOutput:
+    def __init__(self, host: Peer, server: ServerPeer, log: SessionLog, scanner: Scanner, driver: Driver) -> None:
         self._senders = {TO_HOST: host.send, TO_SERVER: server.send}
         self.listed = host.listed
         self.begin_call = server.begin_call
         self._server = server
         self._log = log
         self._scanner = scanner
-        self._stop = stop
+        self._stop = driver.stop
+        self.run_in_background = driver.run_in_background
         self._streams = {"stdout": scanner.stream(), "stderr": scanner.stream()}
         self._allowance = _Allowance()
         self._dropped = 0
@@ -76,7 +88,7 @@ class LiveOutlet:
             raise
 
     def note(self, event: str, **fields: Json) -> None:
-        """For what has happened already: a failing log still ends the session, but there is nothing to refuse."""
+        """Record an event that has already happened. A failing log ends the session, but does not raise."""
         with contextlib.suppress(LogError):
             self.record(event, **fields)
 
@@ -88,7 +100,7 @@ class LiveOutlet:
             self._stop(str(error))
 
     def tell_user(self, text: str) -> None:
-        """Once each. Notices that open alike share an allowance, so that a flood of one kind silences no other."""
+        """Show a notice once. Those that begin alike share a limit, so that a flood of one kind silences no other."""
         told = self._told[text[:8]]
         if hash(text) not in told and len(told) < _MAX_NOTICES_OF_A_KIND:
             told.add(hash(text))
@@ -98,7 +110,9 @@ class LiveOutlet:
         return [printable(self._scanner.scrub(text))[:_LONGEST_NOTICE] for text in self._server.end_call(key, wire)]
 
     def stray(self, line: bytes) -> None:
-        if line.strip():
+        if len(line) > LARGE:  # redacting it would hold up every call
+            self._keep("stdout", f"[a line of {len(line):,} bytes was left out]")
+        elif line.strip():
             self._keep("stdout", line.decode(errors="replace"))
 
     def stderr(self, line: str) -> None:
@@ -109,7 +123,11 @@ class LiveOutlet:
             self._dropped += 1
             return
         self._report_dropped()
-        text = self._streams[stream].scrub(_COLOURS.sub("", line).removesuffix("\r"))
+        try:
+            text = self._streams[stream].scrub(_COLOURS.sub("", line).removesuffix("\r"))
+        except Exception as error:
+            diagnostics.crash("redactor crashed", error, stream=stream)
+            return
         self.note(stream, text=text)
         self.stderr_tail.append(text[:2000])
         # A server's line must not pass for one of ours.

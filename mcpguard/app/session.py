@@ -2,90 +2,97 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from mcpguard import folders
-from mcpguard.app.output import LiveOutlet
-from mcpguard.app.startup import Setup, admit, policy_for
+from mcpguard.app.output import Driver, LiveOutput
+from mcpguard.app.startup import Setup, admit
 from mcpguard.audit.writer import SessionLog
 from mcpguard.detect.keys import installation_key
 from mcpguard.detect.scanner import Scanner
 from mcpguard.errors import GuardError
+from mcpguard.grants import Grants
 from mcpguard.guard.session import Session
 from mcpguard.policy.engine import CeilingError, Policy
 from mcpguard.policy.loading import load_policy, with_earlier_own_layers
 from mcpguard.protocol.wire import Object, encode
 from mcpguard.state.consents import SessionConsents
-from mcpguard.state.labels import HostLabels, find_host
+from mcpguard.state.labels import HostLabels
 from mcpguard.state.pins import ServerPins
 from mcpguard.state.store import Store
-from mcpguard.state.world import LiveWorld
 from mcpguard.transport.peer import Peer, ServerPeer
 
 
+@dataclass(frozen=True)
+class _LiveEnvironment:
+    home: str | None
+    cwd: str
+    grants: Sequence[str]
+    confined: bool
+    pins: ServerPins
+    resolve: Callable[[str], str | None]
+    labels: Callable[[], frozenset[str]]
+    add_labels: Callable[[frozenset[str]], None]
+    now: Callable[[], float] = time.monotonic
+
+
 class LiveSession:
-    def __init__(self, setup: Setup, host: Peer, server: ServerPeer, stop: Callable[[str], None]) -> None:
-        """`stop` is called, with the reason, when the session cannot go on."""
+    def __init__(self, setup: Setup, host: Peer, server: ServerPeer, driver: Driver) -> None:
         self._setup = setup
-        self._stop = stop
+        self._stop = driver.stop
         self._store = Store()
         self._last_policy_error: str | None = None
         self.policy = setup.policy
-        audit, identity = setup.policy.audit, setup.identity
+        audit, identity, principal = setup.policy.audit, setup.identity, setup.principal
         self.scanner = scanner = Scanner(installation_key(), server.given)
         server.on_given = scanner.add_given
         self.log = SessionLog(
             setup.log_dir, scrub=scanner.scrub, content=audit.content, max_size=audit.max_size, otlp=audit.otlp
         )
-        self.outlet = LiveOutlet(host, server, self.log, scanner, stop)
+        self.output = LiveOutput(host, server, self.log, scanner, driver)
 
-        host_process = find_host()
-        labels = HostLabels(self._store, host_process)
+        labels = HostLabels(self._store, principal)
         grants = [*setup.policy.grants.write, *setup.policy.grants.read]
-        self._consents = SessionConsents(self._store, identity, self.log.session, scanner.scrub(identity.name))
-        pins = ServerPins(self._store, identity, [*grants, *_local_paths(identity.command)], scanner.scrub)
-        world = LiveWorld(
-            server.home,
-            os.getcwd(),
-            grants,
-            server.confined,
-            pins,
-            self._consents,
-            server.resolve,
-            labels.read,
-            labels.add,
+        self._consents = SessionConsents(
+            self._store, principal, identity, self.log.session, scanner.scrub(identity.name)
         )
-        self.guard = Session(identity.name, setup.policy, scanner, world, self.outlet)
+        pins = ServerPins(self._store, identity, [*grants, *_local_paths(identity.command)], scanner.scrub)
+        environment = _LiveEnvironment(
+            server.home, os.getcwd(), grants, server.confined, pins, server.resolve, labels.read, labels.add
+        )
+        self.guard = Session(identity.name, setup.policy, scanner, environment, self._consents, self.output)
 
         self.log.event(
             "start",
-            host_program=host_process.program,
+            host_program=principal.host.program,
             server=identity.name,
             source=f"{identity.kind}:{identity.source}",
             server_version=identity.version,
             **{"url": identity.source}
             if identity.kind == "url"
             else {"command": scanner.scrub_command(identity.command)},
-            cwd=world.cwd,
-            home=world.home,
+            cwd=environment.cwd,
+            home=environment.home,
             grants=grants,
             walls=server.walls,
             given=_fingerprints(scanner, dict(server.given)),
             observed=admit(setup.invocation, identity, setup.policy),
             **_described(setup.policy),
         )
-        self.outlet.tell_user(server.summary)
+        self.output.tell_user(server.summary)
 
     def refresh_policy(self) -> bool:
-        """Takes up changed rules. False while a broken edit keeps old ones in force."""
+        """Reload the policy if its files have changed. Returns False while a broken edit keeps the old one in force."""
         if not self.policy.stale():
             return True
-        invocation, identity = self._setup.invocation, self._setup.identity
+        invocation = self._setup.invocation
         organisation = None
         try:
-            # Against the grants that the server really has, whatever the user's files say by now.
-            organisation = load_policy([], self._setup.policy.grants, identity, organisation=folders.ORGANISATION)
-            self._adopt(policy_for(invocation, identity))
+            # The ceilings are held against the grants that the server has, whatever the user's files say by now.
+            organisation = self._load([], self._setup.policy.grants)
+            self._adopt(self._load(invocation.policies, invocation.grants))
         except GuardError as error:
             if organisation:
                 with contextlib.suppress(GuardError):
@@ -94,20 +101,24 @@ class LiveSession:
                 self.halt(str(error))
             if str(error) != self._last_policy_error:
                 self._last_policy_error = str(error)
-                self.outlet.note("policy", outcome="kept", error=str(error))
-                self.outlet.tell_user(f"keeping the old rules, because the changed policy cannot be used: {error}")
+                self.output.note("policy", outcome="kept", error=str(error))
+                self.output.tell_user(f"keeping the old rules, because the changed policy cannot be used: {error}")
             return False
         self._last_policy_error = None
         return True
+
+    def _load(self, files: Sequence[str], grants: Grants) -> Policy:
+        setup = self._setup
+        return load_policy(files, grants, setup.identity, organisation=folders.ORGANISATION, principal=setup.principal)
 
     def _adopt(self, policy: Policy) -> None:
         started = self._setup.policy
         self.guard.adopt(policy)
         if policy.digest != self.policy.digest:
-            self.outlet.note("policy", outcome="reloaded", **_described(policy))
+            self.output.note("policy", outcome="reloaded", **_described(policy))
             later = policy.grants != started.grants or policy.audit != started.audit
             remark = "; `sandbox` and `audit` change at the server's next start" if later else ""
-            self.outlet.tell_user(f"took up the changed rules ({policy.digest[:12]}){remark}")
+            self.output.tell_user(f"took up the changed rules ({policy.digest[:12]}){remark}")
         self.policy = policy
         try:
             admit(self._setup.invocation, self._setup.identity, policy)
@@ -119,7 +130,7 @@ class LiveSession:
         self._stop(reason)
 
     def close(self, status: int | None, reason: str) -> None:
-        self.outlet.checkpoint()
+        self.output.checkpoint()
         with contextlib.suppress(GuardError):  # consent for the session lapses by itself
             self._consents.end_session()
         self._store.close()
@@ -128,7 +139,7 @@ class LiveSession:
             from mcpguard.app.learning import write_draft
 
             write_draft(self.log.path, draft, self._setup.policy.grants)
-            self.outlet.tell_user(f"drafted a policy in {draft}: review it, then run with `-p {draft}`")
+            self.output.tell_user(f"drafted a policy in {draft}: review it, then run with `-p {draft}`")
 
 
 def _described(policy: Policy) -> Object:
@@ -137,7 +148,7 @@ def _described(policy: Policy) -> Object:
 
 
 def _fingerprints(scanner: Scanner, given: Object) -> list[Object]:
-    """So that a search for a leaked secret finds every server that held it."""
+    """The secrets that the server was given, so that a search for a leaked one finds every server that held it."""
     only_secrets = scanner.profile(hidden_text=False, injection=False, pii=False, patterns={})
     found = {(finding.path[0], finding.fingerprint) for finding in scanner.scan(given, encode(given), only_secrets)}
     return [{"name": name, "fingerprint": fingerprint} for name, fingerprint in sorted(found, key=str) if fingerprint]

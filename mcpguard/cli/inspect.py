@@ -10,7 +10,7 @@ from mcpguard.detect.findings import Category
 from mcpguard.detect.keys import installation_key
 from mcpguard.detect.scanner import Scanner
 from mcpguard.guard import dry_run
-from mcpguard.guard.world import Listed
+from mcpguard.guard.ports import CatalogEntry
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.model import Effect
 from mcpguard.protocol.messages import member
@@ -48,7 +48,9 @@ def inspect(invocation: Invocation, as_json: bool) -> None:
             [
                 row["kind"],
                 row["name"],
-                " ".join(filter(None, [row["verdict"], row["why"] and f"({row['why']})"])),
+                " ".join(
+                    filter(None, [row["verdict"], row["why"] and f"({row['why']})", row["flagged"] and "flagged"])
+                ),
                 ", ".join(sorted({f"{finding['category']}: {finding['kind']}" for finding in row["findings"]})),
                 " ".join(str(row["description"] or "").split())[:80],
             ]
@@ -64,17 +66,18 @@ async def _list_everything(client: Client) -> Client:
     return client
 
 
-def _described(entry: Listed, policy: Policy) -> Object:
-    definition = entry.shown.definition
+def _described(entry: CatalogEntry, policy: Policy) -> Object:
+    definition = entry.definition.value
     verdict, why = _verdict(entry, policy)
     return {
         "kind": entry.kind,
-        "name": entry.shown.name,
+        "name": entry.definition.name,
         "verdict": verdict,
         "why": why,
+        "flagged": entry.is_flagged,
         "findings": [
             {"category": finding.category, "kind": finding.kind, "strong": finding.strong}
-            for finding in entry.shown.findings
+            for finding in entry.definition.findings
             if finding.category is not Category.MARKER
         ],
         "description": definition if entry.kind == "instructions" else definition.get("description"),
@@ -82,12 +85,12 @@ def _described(entry: Listed, policy: Policy) -> Object:
     }
 
 
-def _verdict(entry: Listed, policy: Policy) -> tuple[str, str]:
-    if entry.standing.is_withheld:
-        return "withheld", entry.standing.value
+def _verdict(entry: CatalogEntry, policy: Policy) -> tuple[str, str]:
+    if entry.status.is_withheld:
+        return "withheld", entry.status.value
     if entry.kind in ("instructions", "template"):
         return ("allow" if entry.is_callable else "deny"), ""
-    decision = dry_run.judge(policy, entry.kind, entry.shown.name, {}, definition=entry.shown.definition)
+    decision = dry_run.judge(policy, entry.kind, entry.definition.name, {}, definition=entry.definition.value)
     if decision.effect is Effect.DENY and entry.is_callable:
         return "depends", "on its arguments"
     return decision.effect.value, ", ".join(rule.id for rule in decision.rules)

@@ -11,19 +11,11 @@ from typing import Any, cast
 import click
 
 from mcpguard.audit.describe import subject
-from mcpguard.audit.reader import Archive, Session
-from mcpguard.audit.records import Rule
-from mcpguard.cli.log_options import (
-    counted,
-    json_option,
-    open_archive,
-    print_columns,
-    progress,
-    require_sessions,
-    session_options,
-    since_option,
-)
-from mcpguard.cli.output import print_json
+from mcpguard.audit.reader import Archive, LoggedSession
+from mcpguard.audit.records import LoggedRule
+from mcpguard.cli.log.options import open_archive, progress, require_sessions, session_options, since_option
+from mcpguard.cli.options import json_option
+from mcpguard.cli.output import counted, print_columns, print_json
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
 from mcpguard.protocol.wire import Malformed
@@ -52,7 +44,7 @@ def replay(log_dirs: list[str], names: list[str], policies: list[str], since: da
     )
 
 
-def _changes(archive: Archive, sessions: Sequence[Session], policies: Sequence[str]) -> Iterator[dict[str, Any]]:
+def _changes(archive: Archive, sessions: Sequence[LoggedSession], policies: Sequence[str]) -> Iterator[dict[str, Any]]:
     from mcpguard.guard.replay import replay
     from mcpguard.policy.loading import load_policy
 
@@ -70,14 +62,14 @@ def _changes(archive: Archive, sessions: Sequence[Session], policies: Sequence[s
             archive.complain(session.path, "has a record that no guard wrote; its replay stops there")
 
 
-def _identity(session: Session) -> Identity:
+def _identity(session: LoggedSession) -> Identity:
     start = session.start
     kind, _, source = (start.source or "program:").partition(":")
     return Identity(start.server or "", cast(Any, kind), source, start.server_version, tuple(start.command or ()))
 
 
 def _row(change: dict[str, Any]) -> list[object]:
-    rules = ", ".join(str(Rule(rule["id"], rule["file"], rule["line"])) for rule in change["rules"])
+    rules = ", ".join(str(LoggedRule(rule["id"], rule["file"], rule["line"])) for rule in change["rules"])
     return [
         f"{change['session'][:8]}:{change['seq']}",
         change["server"],

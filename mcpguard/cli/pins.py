@@ -27,28 +27,38 @@ def pins() -> None:
 @pins.command("list")
 @json_option
 def list_(as_json: bool) -> None:
-    """Show each server's pinned package and definitions."""
+    """Show each server's pinned package, and how many definitions are pinned, withheld and flagged."""
     versions = {package.key: package for package in packages.pinned()}
-    servers = {server.key: asdict(server) for server in pin_review.servers(Store())}
+    store = Store()
+    pinned = pin_review.servers(store)
+    servers = {server.key: asdict(server) for server in pinned}
     for key, package in versions.items():
-        servers.setdefault(
-            key, {"key": key, "name": package.name, "source": package.package, "pinned": 0, "withheld": 0}
-        )
+        servers.setdefault(key, asdict(pin_review.PinnedServer(key, package.name, package.package, 0, 0, 0)))
     rows = [server | {"version": versions[key].version if key in versions else None} for key, server in servers.items()]
     if as_json:
         print_json(rows)
-    else:
-        columns = ["name", "source", "version", "pinned", "withheld"]
-        print_table(
-            [column.title() for column in columns], [[_cell(row[column]) for column in columns] for row in rows]
-        )
+        return
+    columns = ["name", "source", "version", "pinned", "withheld", "flagged"]
+    print_table([column.title() for column in columns], [[_cell(row[column]) for column in columns] for row in rows])
+    flags = [
+        f"{server.name}: the {change.kind} {change.name} holds {change.suspicion}"
+        for server in pinned
+        if server.flagged
+        for change in pin_review.changes(store, server.key)
+        if change.standing == pin_review.FLAGGED
+    ]
+    if flags:
+        click.echo("\nFlagged, and shown to the model with a warning:")
+        for flag in flags:
+            click.echo(f"  {printable(flag)}")
+        click.echo("Read them with `mcpguard pins diff NAME`. `mcpguard pins approve NAME` removes the warning.")
 
 
 @pins.command()
 @click.argument("name")
 @json_option
 def diff(name: str, as_json: bool) -> None:
-    """Show what is withheld from a server, and how it differs from what was pinned."""
+    """Show what is withheld or flagged, and how it differs from what was pinned."""
     store = Store()
     changes = pin_review.changes(store, pin_review.find_server(store, name).key)
     if as_json:
@@ -61,7 +71,7 @@ def diff(name: str, as_json: bool) -> None:
 @click.argument("name")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 def approve(name: str, yes: bool) -> None:
-    """Accept a server's withheld definitions, after showing them."""
+    """Accept a server's withheld and flagged definitions, after showing them."""
     store = Store()
     key = pin_review.find_server(store, name).key
     changes = pin_review.changes(store, key)
@@ -71,7 +81,7 @@ def approve(name: str, yes: bool) -> None:
     if not (yes or click.confirm("Show all of this to the model?")):
         raise GuardError("Not approved.")
     approved = pin_review.approve(store, key, changes)
-    click.echo(f"Approved {approved}. They return when the host next lists this server's tools, or restarts it.")
+    click.echo(f"Approved {approved}. This takes effect when the host next lists this server's tools, or restarts it.")
     if approved < len(changes):
         raise GuardError("The others changed again while you were reading, and stay withheld.")
 

@@ -1,21 +1,22 @@
-"""Asks the user about a held message, through the host where it can and through the terminal where not."""
+"""Asks the user about a message: through the host if it can show a form, or else through `mcpguard approve`."""
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from mcpguard.guard.passage import OURS, Call, Passage, Refusal
-from mcpguard.guard.wording import Wording
-from mcpguard.guard.world import Outlet, Question, World
+from mcpguard.detect.scanner import Scanner
+from mcpguard.guard.consent_text import consent_text
+from mcpguard.guard.message import RESERVED_PREFIX, Call, Direction, Message
+from mcpguard.guard.ports import Consents, ConsentText, Reporter
+from mcpguard.guard.verdicts import Refusal, Verdict
 from mcpguard.protocol import messages, revisions
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.methods import ELICITATION, MULTI_ROUND
-from mcpguard.protocol.wire import Object
+from mcpguard.protocol.wire import Json, Object
 
-ANSWER_KEY = f"{OURS}consent"
+ANSWER_KEY = f"{RESERVED_PREFIX}consent"
 
-_MAX_HOLDS = 100
+_MAX_PROMPTS = 100
 _SCOPES = {"once": "This once", "session": "Until this session ends", "1h": "For an hour", "1d": "For a day"}
 _FORM = {
     "type": "object",
@@ -34,103 +35,120 @@ _FORM = {
 class NeedsApproval(Refusal):
     """The host cannot ask, so the user must answer on a terminal."""
 
-
-@dataclass(frozen=True)
-class Hold:
-    id: str
-    passage: Passage
-    call: Call
-    question: Question
-    since: float
+    def __init__(self, consent: str, verdict: Verdict) -> None:
+        super().__init__(
+            f"{' '.join(verdict.questions)} This needs the user's consent, and this host cannot ask for it. "
+            f"Ask the user to run `mcpguard approve {consent}` in their own terminal, then repeat the call unchanged.",
+            verdict.rules,
+        )
+        self.consent = consent
 
 
 class Prompt(NamedTuple):
-    message: Object
-    for_log: Object
+    """A question that the host has been asked, with the message that waits for the answer."""
+
+    consent: str
+    """The id under which the log and `mcpguard revoke` know it."""
+    token: str
+    """Unguessable. It is the prompt's request id, or its `requestState`."""
+    message: Message
+    call: Call
+    text: ConsentText
+    denial: Refusal
+    """What the caller hears if the user says no."""
+    since: float
+
+    def for_host(self, text: str) -> Object:
+        """The message that asks: a request of ours in the legacy era, an answer to the call in the modern one."""
+        params = {"message": f"mcpguard needs your consent.\n\n{text}", "requestedSchema": _FORM}
+        if not self.call.modern:
+            return messages.request(self.token, ELICITATION, params)
+        requests = {ANSWER_KEY: {"method": ELICITATION, "params": {"mode": "form", **params}}}
+        result = {"resultType": "input_required", "inputRequests": requests, "requestState": self.token}
+        return messages.result(self.call.id, result)
 
 
-class Consent:
-    def __init__(self, wording: Wording, timeout: Callable[[], float], world: World, outlet: Outlet) -> None:
-        self._wording = wording
+class Prompter:
+    """Finds or asks for consent, and keeps the open prompts."""
+
+    def __init__(
+        self,
+        server: str,
+        scanner: Scanner,
+        consents: Consents,
+        now: Callable[[], float],
+        timeout: Callable[[], float],
+        reporter: Reporter,
+    ) -> None:
+        self._server = server
+        self._scanner = scanner
         self._timeout = timeout
-        self._world = world
-        self._outlet = outlet
-        self._holds: dict[str, Hold] = {}
-        """By an unguessable token, which is the prompt's id or its `requestState`."""
+        self._consents = consents
+        self._now = now
+        self._reporter = reporter
+        self._prompts: dict[str, Prompt] = {}
 
-    def seek(self, passage: Passage, agreed: Hold | None) -> Prompt | None:
-        """None if the user has agreed to exactly this. Otherwise holds it, and returns the prompt for the host."""
-        call = passage.call
+    def seek(self, message: Message, verdict: Verdict, edited: Object, accepted: Prompt | None) -> str | Prompt:
+        """The id of a consent to exactly this message, or else a prompt to send. Raises Refusal if it cannot ask."""
+        call = message.call
         if call is None:
-            raise Refusal(f"{' '.join(passage.questions)} A notification cannot wait for consent.", passage.rules)
-        question = self._wording.question(passage, call)
-        if agreed and agreed.question.exact == question.exact:
-            passage.consent = agreed.id
-            return None
-        if stored := self._world.consents.use(question):
-            passage.consent = stored
+            raise Refusal(f"{' '.join(verdict.questions)} A notification cannot wait for consent.", verdict.rules)
+        text = consent_text(self._server, message, call, verdict, edited, self._scanner)
+        if accepted and accepted.text.exact == text.exact:
+            return accepted.consent
+        if stored := self._consents.use(text):
             self._record(stored, call, "used")
-            return None
+            return stored
 
-        passage.decision, passage.reason = "ask", " ".join(passage.questions)
         can_wait = not call.modern or call.method in MULTI_ROUND
         if not (can_wait and revisions.shows_forms(call.capabilities)):
-            passage.consent = self._world.consents.request(question)
-            self._record(passage.consent, call, "asked", via="terminal")
-            raise NeedsApproval(
-                f"{passage.reason} This needs the user's consent, and this host cannot ask for it. Ask the user to run "
-                f"`mcpguard approve {passage.consent}` in their own terminal, then repeat the call unchanged.",
-                passage.rules,
-            )
+            consent = self._consents.request(text)
+            self._record(consent, call, "asked", via="terminal")
+            raise NeedsApproval(consent, verdict)
         self._expire()
-        if len(self._holds) >= _MAX_HOLDS:
-            raise Refusal(f"{_MAX_HOLDS} messages are already waiting for the user's consent.", passage.rules)
-        token, passage.consent = OURS + secrets.token_urlsafe(24), secrets.token_hex(4)
-        self._record(passage.consent, call, "asked", via="elicitation")
-        self._holds[token] = Hold(passage.consent, passage, call, question, self._world.now())
-        return Prompt(_prompt(call, token, question.exact), _prompt(call, token, question.at_rest))
+        if len(self._prompts) >= _MAX_PROMPTS:
+            raise Refusal(f"{_MAX_PROMPTS} messages are already waiting for the user's consent.", verdict.rules)
+        consent, token = secrets.token_hex(4), RESERVED_PREFIX + secrets.token_urlsafe(24)
+        self._record(consent, call, "asked", via="elicitation")
+        denial = Refusal(f"The user did not agree. {' '.join(verdict.questions)}", verdict.rules)
+        prompt = Prompt(consent, token, message.as_sent(), call, text, denial, self._now())
+        self._prompts[token] = prompt
+        return prompt
 
-    def take(self, token: str) -> Hold | None:
-        """A token works once."""
+    def take(self, token: str) -> Prompt | None:
+        """Close the prompt that an answer names. A token works once."""
         self._expire()
-        return self._holds.pop(token, None)
+        return self._prompts.pop(token, None)
 
-    def hear(self, hold: Hold, answer: Object) -> None:
-        """Raises Refusal unless the user agreed."""
+    def is_accepted(self, prompt: Prompt, answer: Object) -> bool:
+        """Record the user's answer, and store a consent that outlasts this call."""
         if answer.get("action") != "accept":
-            self._record(hold.id, hold.call, "refused", via="elicitation")
-            raise Refusal(f"The user did not agree. {' '.join(hold.passage.questions)}", hold.passage.rules)
+            self._record(prompt.consent, prompt.call, "refused", via="elicitation")
+            return False
         scope = str(member(answer, "content").get("scope"))
         scope = scope if scope in _SCOPES else "once"
-        self._record(hold.id, hold.call, "granted", via="elicitation", scope=scope)
+        self._record(prompt.consent, prompt.call, "granted", via="elicitation", scope=scope)
         if scope != "once":
-            self._world.consents.remember(hold.id, hold.question, scope)
+            self._consents.remember(prompt.consent, prompt.text, scope)
+        return True
 
-    def withdraw(self, call_key: tuple[object, object]) -> list[str]:
-        """Forgets the holds of a call, given by direction and id. Returns the ids of prompts that are still open."""
-        holds = {token: hold for token, hold in self._holds.items() if (hold.call.direction, hold.call.id) == call_key}
-        for token in holds:
-            del self._holds[token]
-        for hold in holds.values():
-            self._record(hold.id, hold.call, "cancelled")
-        return [token for token, hold in holds.items() if not hold.call.modern]
+    def withdraw(self, direction: Direction, id: Json) -> list[str]:
+        """Close the prompts about a call. Returns the ids of those that the host must be told to cancel."""
+        prompts = [p for p in self._prompts.values() if p.call.direction is direction and p.call.id == id]
+        for prompt in prompts:
+            del self._prompts[prompt.token]
+        for prompt in prompts:
+            self._record(prompt.consent, prompt.call, "cancelled")
+        return [prompt.token for prompt in prompts if not prompt.call.modern]
 
     def _expire(self) -> None:
-        """Modern prompts only: no call stays open behind them to time out."""
-        before = self._world.now() - self._timeout()
-        self._holds = {
-            token: hold for token, hold in self._holds.items() if hold.since >= before or not hold.call.modern
+        """Drop old prompts of the modern era. A legacy prompt ends when its call, which stays open, times out."""
+        before = self._now() - self._timeout()
+        self._prompts = {
+            token: prompt for token, prompt in self._prompts.items() if prompt.since >= before or not prompt.call.modern
         }
 
-    def _record(self, id: str, call: Call, outcome: str, **details: str) -> None:
+    def _record(self, consent: str, call: Call, outcome: str, **details: str) -> None:
         about = {"id": call.id, "method": call.method, "tool": call.target}
         short = {key: value if len(str(value)) <= 1000 else None for key, value in about.items()}
-        self._outlet.record("consent", consent=id, outcome=outcome, **short, **details)
-
-
-def _prompt(call: Call, token: str, text: str) -> Object:
-    params = {"message": f"mcpguard needs your consent.\n\n{text}", "requestedSchema": _FORM}
-    if not call.modern:
-        return messages.request(token, ELICITATION, params)
-    prompts = {ANSWER_KEY: {"method": ELICITATION, "params": {"mode": "form", **params}}}
-    return messages.result(call.id, {"resultType": "input_required", "inputRequests": prompts, "requestState": token})
+        self._reporter.record("consent", consent=consent, outcome=outcome, **short, **details)

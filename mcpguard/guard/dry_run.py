@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from functools import cache
 
-from mcpguard.guard import offline
-from mcpguard.guard.checks import Checks
-from mcpguard.guard.passage import TO_SERVER, Call, Passage, Refusal
+from mcpguard.detect.scanner import Scanner
+from mcpguard.guard.checks.pipeline import Pipeline
+from mcpguard.guard.message import TO_SERVER, Call, Message
+from mcpguard.guard.offline import OfflineEnvironment, SilentReporter
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.model import Decision, Effect
 from mcpguard.protocol import messages
@@ -25,24 +27,28 @@ def judge(
     labels: frozenset[str] = frozenset(),
     definition: Mapping[str, Json] | None = None,
 ) -> Decision:
-    """Runs a session's own checks, with this machine's folders and no pins, consents or used budgets."""
+    """Run a session's own checks, with this machine's folders and with no pins, consents or used budgets."""
     grants = [*policy.grants.write, *policy.grants.read]
-    world = offline.OfflineWorld(os.path.expanduser("~"), os.getcwd(), grants, os.path.realpath, labels)
+    environment = OfflineEnvironment(os.path.expanduser("~"), os.getcwd(), grants, os.path.realpath, labels)
     if definition:
-        world.pins.definitions[name] = dict(definition)
+        environment.pins.definitions[name] = dict(definition)
     params = {"uri": name} if kind == "resource" else {"name": name, "arguments": arguments}
     try:
         request, _ = parse(encode(messages.request(1, _METHOD[kind], params)))
-        call = Call(TO_SERVER, 1, _METHOD[kind], request["params"], 0, {}, False, name)
-        passage = Passage.of(TO_SERVER, REQUEST, call, request)
-        Checks("server", policy, offline.scanner(), world, offline.Verdicts()).run(passage)
     except Malformed as fault:
         return Decision(Effect.DENY, (), f"The call is malformed: {fault}.")
-    except Refusal as refusal:
-        return Decision(Effect.DENY, refusal.rules, str(refusal), _observed(passage))
-    effect = Effect.ASK if passage.questions else Effect.ALLOW
-    return Decision(effect, passage.rules, " ".join(passage.questions), _observed(passage))
+    call = Call(TO_SERVER, 1, _METHOD[kind], request["params"], 0, {}, False, name)
+    pipeline = Pipeline("server", policy, _scanner(), environment, SilentReporter())
+    verdict = pipeline.run_to_end(Message.of(TO_SERVER, REQUEST, call, request))
+
+    observed = tuple((Effect(effect), rule) for effect, rule in verdict.observed if effect in list(Effect))
+    if verdict.refusal:
+        return Decision(Effect.DENY, verdict.refusal.rules, str(verdict.refusal), observed)
+    effect = Effect.ASK if verdict.questions else Effect.ALLOW
+    return Decision(effect, verdict.rules, " ".join(verdict.questions), observed)
 
 
-def _observed(passage: Passage) -> tuple[tuple[Effect, Json], ...]:
-    return tuple((Effect(effect), rule) for effect, rule in passage.observed if effect in list(Effect))
+@cache
+def _scanner() -> Scanner:
+    """A scanner with a throwaway key, so that a dry run needs no state folder."""
+    return Scanner(os.urandom(32))

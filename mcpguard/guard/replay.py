@@ -8,15 +8,14 @@ from typing import Any
 
 from mcpguard.detect.findings import Category, Finding
 from mcpguard.detect.scanner import Profile, Scanner
-from mcpguard.guard import offline
-from mcpguard.guard.checks import Checks
-from mcpguard.guard.passage import TO_SERVER, Call, Direction, Passage, Refusal
+from mcpguard.guard.checks.pipeline import Pipeline
+from mcpguard.guard.message import TO_SERVER, Call, Direction, Message
+from mcpguard.guard.offline import OfflineEnvironment, SilentReporter
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.model import RuleRef
-from mcpguard.policy.rules import hints_of
 from mcpguard.protocol.messages import NOTIFICATION, REQUEST, Kind, member
 from mcpguard.protocol.methods import LIFECYCLE, TARGETS
-from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
+from mcpguard.protocol.wire import Json, Object, encode, parse
 
 _MARKER = b"[REDACTED:"
 
@@ -45,9 +44,12 @@ class _RecallingScanner(Scanner):
     def redact(self, value: Json, findings: Iterable[Finding]) -> Json:
         return super().redact(value, [finding for finding in findings if finding.end])
 
+    def originals(self, value: Json, findings: Iterable[Finding]) -> dict[str, set[str]]:
+        return {}  # the log has no real values to put back
+
 
 def replay(records: Iterable[Object], policy: Policy) -> Iterator[Change]:
-    """A path that the session never resolved is taken to hold no symlink."""
+    """Yield the verdicts that would change. A path that the session never resolved is taken to hold no symlink."""
     session = None
     for record in records:
         if record.get("event") == "start":
@@ -59,33 +61,36 @@ def replay(records: Iterable[Object], policy: Policy) -> Iterator[Change]:
 class _Replay:
     def __init__(self, start: Object, policy: Policy) -> None:
         self._paths: dict[str, str | None] = {}
-        self._world = offline.OfflineWorld(
+        self._environment = OfflineEnvironment(
             start.get("home"),
             start.get("cwd") or "/",
             start.get("grants") or (),
             lambda path: self._paths.get(path, os.path.normpath(path)),
         )
-        self._scanner = _RecallingScanner(os.urandom(32))
+        self._scanner = _RecallingScanner(os.urandom(32))  # with its own key, the log's markers are plain text
         self._policy = policy
-        self._checks = Checks("server", policy, self._scanner, self._world, offline.Verdicts())
+        self._pipeline = Pipeline("server", policy, self._scanner, self._environment, SilentReporter())
         self._calls: dict[tuple[Direction, Json], Call] = {}
         self._asked: set[str] = set()
 
     def judge(self, record: Object) -> Change | None:
         before, consent = record["decision"], record.get("consent")
         is_beyond_policy = before in ("deny", "drop") and not record["rules"] and not consent
-        if record.get("origin") == "guard" or is_beyond_policy or not (passage := self._passage(record)):
+        if record.get("origin") == "guard" or is_beyond_policy or not (message := self._message(record)):
             return None
         self._learn_facts(record)
+        was_restored = "restored" in member(record, "facts")
         is_cut = record.get("message") is None
-        is_redacted = bool(record["findings"]) and _MARKER in passage.wire
+        is_redacted = (bool(record["findings"]) or was_restored) and _MARKER in message.wire
         self._scanner.recalled = [
             _recalled(finding)
             for finding in record["findings"]
             if finding["category"] in (Category.SECRETS, Category.PII)
             or (is_cut and finding["category"] in (Category.INJECTION, Category.HIDDEN_TEXT))
         ]
-        after = self._verdict(passage, went_ahead=before not in ("ask", "deny", "drop"))
+        after, rules = self._decide(message, went_ahead=before not in ("ask", "deny", "drop"))
+        if was_restored and after != "deny":
+            after = "ask"  # under any policy, the user is asked before real values are put back
 
         if consent and before != "ask" and consent in self._asked:
             self._asked.remove(consent)
@@ -93,64 +98,62 @@ class _Replay:
         if consent:
             self._asked.update([consent] if before == "ask" else [])
             before = "ask"
-        doubt = (is_cut or is_redacted) and self._doubt(passage, after, is_cut)
+        doubt = (is_cut or is_redacted) and self._doubt(message, after, is_cut)
         if not doubt and after == before:
             return None
         where = (record["seq"], record["direction"], record["method"], record["tool"])
-        return Change(*where, before, None, (), doubt) if doubt else Change(*where, before, after, passage.rules)
+        return Change(*where, before, None, (), doubt) if doubt else Change(*where, before, after, rules)
 
-    def _passage(self, record: Object) -> Passage | None:
+    def _message(self, record: Object) -> Message | None:
         direction, kind, method = Direction(record["direction"]), Kind(record["kind"]), record["method"]
         if record.get("message") is not None:
-            message, _ = parse(encode(record["message"]))
+            value, _ = parse(encode(record["message"]))
         elif kind in (REQUEST, NOTIFICATION):
-            message = {"method": method, "params": dict.fromkeys(["name", "uri"], record["tool"])}
+            value = {"method": method, "params": dict.fromkeys(["name", "uri"], record["tool"])}
         else:
-            message = {kind.value: {}}
+            value = {kind.value: {}}
         call = None
         if kind is REQUEST:
-            call = Call(direction, record["id"], method, member(message, "params"), 0, {}, False, record["tool"])
+            call = Call(direction, record["id"], method, member(value, "params"), 0, {}, False, record["tool"])
             self._calls[direction, record["id"]] = call
         elif kind is not NOTIFICATION and not (call := self._calls.pop((direction.back, record["id"]), None)):
             return None  # its request would not have been sent
-        return Passage.of(direction, kind, call, message)
+        return Message.of(direction, kind, call, value)
 
     def _learn_facts(self, record: Object) -> None:
         facts = member(record, "facts")
-        self._world.time = datetime.fromisoformat(record["time"]).timestamp()
+        self._environment.time = datetime.fromisoformat(record["time"]).timestamp()
         self._paths.update(member(facts, "paths"))
-        self._world.add_labels(frozenset(facts.get("labels", ())))
+        self._environment.add_labels(frozenset(facts.get("labels", ())))
         if "definition" in facts:
-            self._world.pins.definitions[record["tool"]] = facts["definition"]
+            self._environment.pins.definitions[record["tool"]] = facts["definition"]
 
-    def _verdict(self, passage: Passage, *, went_ahead: bool) -> str:
-        try:
-            self._checks.run(passage)
-        except (Refusal, Malformed) as refusal:
-            passage.rules = getattr(refusal, "rules", ())
-            if passage.call and passage.kind is REQUEST:
-                del self._calls[passage.direction, passage.call.id]
-            return "deny" if passage.call else "drop"
-        if went_ahead or not passage.questions:
-            self._checks.settle(passage)
-        return "ask" if passage.questions else passage.decision
+    def _decide(self, message: Message, *, went_ahead: bool) -> tuple[str, tuple[RuleRef, ...]]:
+        """The decision that the log would show under the new policy, and the rules behind it."""
+        message = self._pipeline.prepare(message)
+        verdict = self._pipeline.run_to_end(message)
+        if verdict.refusal:
+            if message.call and message.kind is REQUEST:
+                del self._calls[message.direction, message.call.id]
+            return "deny" if message.call else "drop", verdict.refusal.rules
+        if went_ahead or not verdict.questions:
+            self._pipeline.commit(message, verdict)
+        return "ask" if verdict.questions else verdict.decision, verdict.rules
 
-    def _doubt(self, passage: Passage, after: str, is_cut: bool) -> str | None:
-        """Whether what the log lacks could have turned the verdict."""
+    def _doubt(self, message: Message, after: str, is_cut: bool) -> str | None:
+        """Why the part of the message that the log lacks could change the verdict, or None if it could not."""
         cause = "The log does not have the whole message" if is_cut else "The log has this message redacted"
-        rules = self._policy.input if passage.direction is TO_SERVER else self._policy.output
-        call = passage.call
-        kind: Any = TARGETS.get(call.method) if call and passage.kind is REQUEST else None
+        rules = self._policy.input if message.direction is TO_SERVER else self._policy.output
+        call = message.call
+        kind: Any = TARGETS.get(call.method) if call and message.kind is REQUEST else None
         if call and kind:
-            name, definition = str(call.target), self._world.pins.definitions.get(str(call.target))
+            name, definition = str(call.target), self._environment.pins.definitions.get(str(call.target))
             if not self._policy.listable(kind, name, definition):
                 return None
-            rulebooks = [layer.rulebook for layer in self._policy.layers]
-            reading = [rulebook for rulebook in rulebooks if any(rule.conditions for rule in rulebook.rules)]
-            if not all(rulebook.plan(kind, name, hints_of(definition)).is_fixed for rulebook in reading):
+            if self._policy.reads_arguments(kind, name, definition):
                 return f"{cause}, and a rule looks at its arguments."
         looks_further = rules.patterns or (is_cut and rules.actions(Category.PII))
-        if looks_further and after not in ("deny", "drop") and not (is_cut and passage.method in LIFECYCLE):
+        if looks_further and after not in ("deny", "drop") and not (is_cut and message.method in LIFECYCLE):
             return f"{cause}, and a pattern could match the missing part."
         return None
 

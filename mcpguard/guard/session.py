@@ -1,23 +1,24 @@
 """One conversation between a host and a server.
 
-A line comes in at `receive` and becomes a Passage. `_pass` runs the checks, seeks consent if a check asked for it,
-writes the record and only then forwards. Whatever raises on the way ends in `Replies`, which answers whoever waits.
+A line enters at `receive` and moves down this file. It is parsed, paired with its call, checked, put to the user if a
+check asks, recorded, and only then forwarded. A message that waits, for the user or for a deferred check, is checked
+again afterwards, because rules, labels and budgets may have changed. Whatever raises on the way becomes a refusal.
 """
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import partial
 
 from mcpguard.detect.scanner import Scanner
-from mcpguard.errors import GuardError
-from mcpguard.guard.call_rules import subject
 from mcpguard.guard.calls import Calls
-from mcpguard.guard.checks import Checks
-from mcpguard.guard.consent import ANSWER_KEY, Consent, Hold
-from mcpguard.guard.journal import Journal
-from mcpguard.guard.passage import OURS, TO_HOST, TO_SERVER, Call, Direction, Passage, Refusal
-from mcpguard.guard.replies import SENDER, Replies
-from mcpguard.guard.wording import Wording
-from mcpguard.guard.world import Outlet, World
+from mcpguard.guard.checks.pipeline import Check, Deferral, Pipeline
+from mcpguard.guard.consent import ANSWER_KEY, Prompt, Prompter
+from mcpguard.guard.continuations import call_identity
+from mcpguard.guard.deferrals import Deferrals
+from mcpguard.guard.message import RESERVED_PREFIX, TO_HOST, TO_SERVER, Call, Direction, Message
+from mcpguard.guard.ports import Consents, Environment, Output
+from mcpguard.guard.records import Recorder
+from mcpguard.guard.replies import Replies
+from mcpguard.guard.verdicts import PASS, Refusal, Verdict, from_error, refuse
 from mcpguard.policy.engine import Policy
 from mcpguard.protocol import batches, revisions
 from mcpguard.protocol.batches import Batch, Encoded
@@ -29,21 +30,31 @@ _ROUND_KEYS = ("requestState", "inputResponses")
 
 
 class Session:
-    def __init__(self, server: str, policy: Policy, scanner: Scanner, world: World, outlet: Outlet) -> None:
-        self._world = world
-        self._outlet = outlet
-        self._calls = Calls(world, outlet)
-        self._checks = Checks(server, policy, scanner, world, outlet)
-        self._journal = Journal(self._checks, scanner, world, outlet)
-        self._consent = Consent(Wording(server, scanner, self._journal), self._timeout, world, outlet)
-        self._replies = Replies(self._calls, self._consent, self._journal, scanner, outlet)
+    def __init__(
+        self,
+        server: str,
+        policy: Policy,
+        scanner: Scanner,
+        environment: Environment,
+        consents: Consents,
+        output: Output,
+    ) -> None:
+        self._now = environment.now
+        self._output = output
+        self._calls = Calls(environment.now, output)
+        self._pipeline = Pipeline(server, policy, scanner, environment, output)
+        self._deferrals = Deferrals(output)
+        self._prompter = Prompter(server, scanner, consents, environment.now, self._timeout, output)
+        self._recorder = Recorder(self._pipeline.scan, scanner, environment.now, output)
+        self._replies = Replies(self._calls, self._prompter, self._recorder, scanner, output)
         self._host_capabilities: Object = {}
         self._batched: list[Encoded] | None = None
+        """While a batch is being received, its members that have passed."""
         self._halted: str | None = None
         self.has_answered = False
         """Whether the server has ever answered, and so has started."""
 
-    # What drivers call
+    # 1. Parse
 
     def receive(self, direction: Direction, line: bytes) -> None:
         try:
@@ -51,206 +62,233 @@ class Session:
         except Malformed as fault:
             self._replies.reject_line(direction, line, fault)
             return
-        if type(value) is list and 0 < len(value) <= batches.MAX_MEMBERS:
+        if type(value) is dict:
+            self._receive_one(direction, value, wire, None)
+        elif type(value) is list and 0 < len(value) <= batches.MAX_MEMBERS:
             self._receive_batch(direction, value)
-        elif type(value) is list and value and direction is TO_SERVER:
+        elif direction is TO_HOST:
+            self._output.stray(line)
+        elif type(value) is list and value:
             cause = f"it is a batch of more than {batches.MAX_MEMBERS:,} members"
             self._replies.reject(direction, Remains(None, False), {}, cause, Code.INVALID_REQUEST)
-        elif type(value) is not dict and direction is TO_HOST:
-            self._outlet.stray(line)
         else:
-            self._receive(direction, value, wire, None)
+            self._receive_one(direction, value, wire, None)
+
+    def _receive_batch(self, direction: Direction, members: list[Json]) -> None:
+        batch = Batch(partial(self._output.send, direction.back))
+        batch.expect()
+        passed: list[Encoded] = []
+        self._batched = passed
+        for value in members:
+            self._receive_one(direction, value, encode(value), batch)
+        self._batched = None
+        if len(passed) == len(members):
+            self._output.send(direction, *batches.join(passed))
+        else:  # one by one, which also suits the many peers that drop batches
+            for wire, value in passed:
+                self._output.send(direction, wire, value)
+        batch.settle(None)
+
+    # 2. Pair the message with its call
+
+    def _receive_one(self, direction: Direction, value: Json, wire: bytes, batch: Batch | None) -> None:
+        try:
+            kind = classify(value)
+        except Malformed as fault:
+            remains = Remains.of_value(value)
+            self._replies.reject(direction, remains, {"value": value}, str(fault), Code.INVALID_REQUEST, batch)
+            return
+        if kind is REQUEST:
+            call: Call | None = self._new_call(direction, value, batch)
+        else:
+            call = None if kind is NOTIFICATION else self._calls.answered_by(direction, value.get("id"))
+        message = Message(direction, kind, call.method if call else value.get("method"), call, value, wire)
+        try:
+            if kind is NOTIFICATION:
+                self._receive_notification(message)
+            elif call and kind is REQUEST:
+                self._receive_request(message, call)
+            else:
+                self._receive_response(message, call)
+        except Exception as error:
+            self._replies.refuse(message, from_error(error, message, "Session.receive"))
+
+    def _new_call(self, direction: Direction, request: Object, batch: Batch | None) -> Call:
+        method, params = request["method"], request.get("params") or {}
+        own = revisions.stateless_capabilities(params) if direction is TO_SERVER else None
+        if method == "initialize" and direction is TO_SERVER:
+            self._host_capabilities = revisions.handshake_capabilities(params)
+        capabilities = self._host_capabilities if own is None else own
+        kind = TARGETS.get(method)
+        target = params.get("uri" if kind == "resource" else "name") if kind else None
+        target = target if type(target) is str else None
+        return Call(direction, request["id"], method, params, self._now(), capabilities, own is not None, target, batch)
+
+    def _receive_request(self, request: Message, call: Call) -> None:
+        self._calls.open(call, len(request.wire))
+        if call.modern and str(call.params.get("requestState")).startswith(RESERVED_PREFIX):
+            self._receive_retry(request, call)
+        else:
+            self._submit(request)
+
+    def _receive_notification(self, notification: Message) -> None:
+        if notification.method == CANCELLED:
+            id = notification.get("params").get("requestId")
+            call = self._calls.find(notification.direction, id)
+            ended = self._calls.find(TO_SERVER, id)
+            if call is None and ended and ended.method == SUBSCRIPTION:
+                call = ended  # the one request of the host's that a server may cancel
+            if call:
+                self._calls.close(call, None)
+            self._replies.withdraw_prompts(notification.direction, id)
+        self._submit(notification)
+
+    def _receive_response(self, response: Message, call: Call | None) -> None:
+        id = response.value.get("id")
+        if response.direction is TO_SERVER and type(id) is str and id.startswith(RESERVED_PREFIX):
+            if prompt := self._prompter.take(id):
+                self._receive_consent(prompt, response.get("result"), prompt.message)
+            return
+        if call:
+            self.has_answered |= response.direction is TO_HOST
+            self._calls.end(call, response.wire)
+            if type(id) is not type(call.id):
+                response = Message.of(response.direction, response.kind, call, {**response.value, "id": call.id})
+        self._submit(response)
+
+    def _receive_retry(self, retry: Message, call: Call) -> None:
+        """A modern host repeats its call with the user's answer. The server sees neither the answer nor our state."""
+        prompt = self._prompter.take(call.params["requestState"])
+        if prompt is None or call_identity(prompt.call) != call_identity(call):
+            raise Refusal("This answer is to a prompt that has expired, was used, or was about another call.")
+        answer = member(call.params, "inputResponses", ANSWER_KEY)
+        theirs = {key: prompt.call.params[key] for key in _ROUND_KEYS if key in prompt.call.params}
+        call.params = without(call.params, *_ROUND_KEYS) | theirs
+        call.notices = prompt.call.notices
+        kind = prompt.message.kind
+        if kind is REQUEST:
+            waiting = Message.of(TO_SERVER, kind, call, {**retry.value, "params": call.params})
+        else:
+            self._recorder.record(retry, PASS, "drop", "It fetches the answer that was held for consent.")
+            waiting = Message.of(TO_HOST, kind, call, {**prompt.message.value, "id": call.id})
+        self._receive_consent(prompt, answer, waiting)
+
+    def _receive_consent(self, prompt: Prompt, answer: Object, waiting: Message) -> None:
+        try:
+            if not self._prompter.is_accepted(prompt, answer):
+                raise prompt.denial
+        except Exception as error:
+            self._replies.refuse(waiting, from_error(error, waiting, "Prompter.is_accepted"), prompt.consent)
+        else:
+            self._submit(waiting, prompt)
+
+    # 3. Check
+
+    def _submit(self, message: Message, accepted: Prompt | None = None) -> None:
+        """`accepted` is the prompt about this message to which the user has just said yes."""
+        if self._deferrals.must_wait(message):
+            self._deferrals.enqueue(message, partial(self._check, message, accepted, {}))
+        else:
+            self._check(message, accepted, {})
+
+    def _check(self, message: Message, accepted: Prompt | None, finished: Mapping[Check, Verdict]) -> None:
+        verdict = PASS
+        try:
+            if not finished:
+                message = self._pipeline.prepare(message)
+            outcome = refuse(self._halted) if self._halted else self._pipeline.run(message, finished)
+            if isinstance(outcome, Deferral):
+                self._defer(message, accepted, finished, outcome)
+                return
+            verdict = outcome
+            if not verdict.refusal:
+                self._deliver(message, verdict, accepted)
+                return
+        except Exception as error:
+            verdict = verdict.plus(from_error(error, message, "Session.deliver"))
+        self._replies.refuse(message, verdict, accepted.consent if accepted else None)
+
+    def _defer(
+        self, message: Message, accepted: Prompt | None, finished: Mapping[Check, Verdict], deferral: Deferral
+    ) -> None:
+        def resume(verdict: Verdict) -> None:
+            self._check(message, accepted, {**finished, deferral.check: verdict})
+
+        self._deferrals.start(message, deferral.work, resume)
+
+    # 4. Ask, record and forward
+
+    def _deliver(self, message: Message, verdict: Verdict, accepted: Prompt | None) -> None:
+        value = self._pipeline.edited(message, verdict)
+        consent = accepted.consent if accepted else None
+        if verdict.questions:
+            found = self._prompter.seek(message, verdict, value, accepted)
+            if isinstance(found, Prompt):
+                self._recorder.record(message, verdict, "ask", " ".join(verdict.questions), found.consent)
+                self._replies.ask(found)
+                return
+            consent = found
+        wire = message.wire if value is message.value else encode(value)
+        self._pipeline.commit(message, verdict)
+        self._recorder.record(message, verdict, verdict.decision, None, consent)
+        # A message that a user's answer releases is no member of the batch that the answer came in.
+        self._forward(message, wire, value, None if accepted else self._batched)
+
+    def _forward(self, message: Message, wire: bytes, value: Object, batched: list[Encoded] | None) -> None:
+        call = message.call
+        if call and message.kind is REQUEST:
+            self._calls.begin(call, wire)
+        elif call and (batched is None or call.batch):
+            self._calls.close(call, (wire, value))
+            return
+        elif call:
+            self._calls.close(call, None)
+        if batched is None:
+            self._output.send(message.direction, wire, value)
+        else:
+            batched.append((wire, value))
+
+    # The rest of what a driver calls
 
     def oversized(self, direction: Direction, head: bytes, tail: bytes) -> None:
-        cause = f"it is larger than limits.message_size ({self._checks.policy.limits.message_size:,} bytes)"
-        # The body is not logged: a secret cut in half would not be recognised.
+        """Refuse a line that was too long to keep, of which `head` and `tail` are the two ends."""
+        cause = f"it is larger than limits.message_size ({self._pipeline.policy.limits.message_size:,} bytes)"
+        # The ends are not logged: a secret cut in half would not be recognised.
         self._replies.reject(direction, Remains.of_bytes(head, tail), {}, cause, Code.REFUSED)
 
-    def adopt(self, policy: Policy) -> None:
-        self._checks.adopt(policy)
-
-    def halt(self, reason: str) -> None:
-        """Nothing passes from now on."""
-        self._halted = reason
+    def is_full(self, direction: Direction) -> bool:
+        """Whether so much waits for deferred checks that the driver should read no more from this direction."""
+        return self._deferrals.is_full(direction)
 
     def waiting(self) -> list[Call]:
-        """The calls that are due an answer. A subscription stays open for good."""
+        """The calls that are due an answer. A subscription is not, since it stays open."""
         return [call for call in self._calls if call.method != SUBSCRIPTION]
 
     def with_server(self, within: float) -> list[Object]:
         return self._calls.with_server(within)
 
     def expire(self) -> None:
+        """End the calls that have waited longer than the policy's timeout."""
         timeout = self._timeout()
-        before = self._world.now() - timeout
+        before = self._now() - timeout
         for call in self.waiting():
             if call.started < before:
                 if call.awaits_peer:
                     self._replies.cancel(call.direction, call.id)
                 self._replies.abandon(call, f"No answer came within limits.call_timeout ({timeout:g} s).")
 
+    def adopt(self, policy: Policy) -> None:
+        self._pipeline.adopt(policy)
+
+    def halt(self, reason: str) -> None:
+        """Refuse every message from now on."""
+        self._halted = reason
+
     def close(self, reason: str) -> None:
+        """Answer the host's open calls with `reason`."""
         for call in self._calls:
             if call.direction is TO_SERVER:
                 self._replies.abandon(call, reason)
 
     def _timeout(self) -> float:
-        return self._checks.policy.limits.call_timeout
-
-    # Sorting what comes in
-
-    def _receive_batch(self, direction: Direction, members: list[Json]) -> None:
-        batch = Batch(partial(self._outlet.send, direction.back))
-        batch.expect()
-        passed: list[Encoded] = []
-        self._batched = passed
-        for message in members:
-            self._receive(direction, message, encode(message), batch)
-        self._batched = None
-        if len(passed) == len(members):
-            self._outlet.send(direction, *batches.join(passed))
-        else:  # one by one, which also suits the many peers that drop batches
-            for wire, message in passed:
-                self._outlet.send(direction, wire, message)
-        batch.settle(None)
-
-    def _receive(self, direction: Direction, message: Json, wire: bytes, batch: Batch | None) -> None:
-        try:
-            kind = classify(message)
-        except Malformed as fault:
-            self._replies.reject(
-                direction, Remains.of_value(message), {"value": message}, str(fault), Code.INVALID_REQUEST, batch
-            )
-            return
-        passage = Passage(direction, kind, message.get("method"), None, message, wire, message)
-        if kind is REQUEST:
-            passage.call = self._call_for(direction, message, batch)
-            self._guarded(self._begin_call, passage)
-        elif kind is NOTIFICATION:
-            self._guarded(self._notify, passage)
-        else:
-            self._guarded(self._respond, passage)
-
-    def _call_for(self, direction: Direction, request: Object, batch: Batch | None) -> Call:
-        method, params = request["method"], request.get("params") or {}
-        own = revisions.stateless_capabilities(params) if direction is TO_SERVER else None
-        if method == "initialize" and direction is TO_SERVER:
-            self._host_capabilities = revisions.handshake_capabilities(params)
-        capabilities = self._host_capabilities if own is None else own
-        call = Call(
-            direction, request["id"], method, params, self._world.now(), capabilities, own is not None, batch=batch
-        )
-        if kind := TARGETS.get(method):
-            target = params.get("uri" if kind == "resource" else "name")
-            call.target = target if type(target) is str else None
-        return call
-
-    def _begin_call(self, passage: Passage) -> None:
-        call = passage.call
-        assert call is not None
-        self._calls.open(call, len(passage.wire))
-        if call.modern and "requestState" in call.params and str(call.params["requestState"]).startswith(OURS):
-            self._resume_modern(passage, call)
-        else:
-            self._pass(passage)
-
-    def _notify(self, passage: Passage) -> None:
-        if passage.method == CANCELLED:
-            id = passage.get("params").get("requestId")
-            call = self._calls.find(passage.direction, id)
-            ended = self._calls.find(TO_SERVER, id)
-            if call is None and ended and ended.method == SUBSCRIPTION:
-                call = ended  # the one request of the host's that a server may cancel
-            if call:
-                self._calls.close(call, None)
-            self._replies.withdraw_prompts(passage.direction, id)
-        self._pass(passage)
-
-    def _respond(self, passage: Passage) -> None:
-        id = passage.sent.get("id")
-        if passage.direction is TO_SERVER and type(id) is str and id.startswith(OURS):
-            if hold := self._consent.take(id):
-                self._guarded(partial(self._release, hold, passage.get("result")), _again(hold.passage))
-            return
-        call = self._calls.answered_by(passage.direction, id)
-        if call is None:
-            raise Refusal("It answers no request that is in flight.")
-        if type(id) is not type(call.id):
-            passage.sent = passage.message = {**passage.sent, "id": call.id}
-            passage.wire = encode(passage.sent)
-        passage.call, passage.method = call, call.method
-        self.has_answered |= passage.direction is TO_HOST
-        self._calls.end(call, passage.wire)
-        self._pass(passage)
-
-    # The way through
-
-    def _guarded(self, step: Callable[[Passage], None], passage: Passage) -> None:
-        try:
-            step(passage)
-        except Refusal as refusal:
-            self._replies.refuse(passage, refusal)
-        except Malformed as fault:
-            code = Code.INVALID_PARAMS if passage.kind is REQUEST else Code.REFUSED
-            self._replies.refuse(
-                passage, Refusal(f"{SENDER[passage.direction]} message is malformed: {fault}.", code=code)
-            )
-        except GuardError as error:
-            self._replies.refuse(passage, Refusal(str(error)))
-        except Exception as error:  # its text could quote the unchecked message
-            self._replies.refuse(
-                passage, Refusal(f"A check failed with {type(error).__name__}, so the message was stopped.")
-            )
-
-    def _pass(self, passage: Passage, agreed: Hold | None = None) -> None:
-        if self._halted:
-            raise Refusal(self._halted)
-        self._checks.run(passage)
-        call = passage.call
-        if passage.questions and (prompt := self._consent.seek(passage, agreed)):
-            self._journal.record(passage)
-            self._replies.say(TO_HOST, prompt.message, call if call and call.modern else None, for_log=prompt.for_log)
-            return
-        message = passage.message
-        wire = passage.wire if message is passage.sent else encode(message)
-        self._checks.settle(passage)
-        self._journal.record(passage)
-
-        batched = None if agreed else self._batched  # what an answer releases is no member of the answer's batch
-        if call and passage.kind is not REQUEST:
-            if batched is None or call.batch:
-                self._calls.close(call, (wire, message))
-                return
-            self._calls.close(call, None)
-        elif call:
-            self._calls.begin(call, wire)
-        if batched is None:
-            self._outlet.send(passage.direction, wire, message)
-        else:
-            batched.append((wire, message))
-
-    def _release(self, hold: Hold, answer: Object, passage: Passage) -> None:
-        """The checks run again: rules, labels and budgets may have changed while the user thought."""
-        passage.consent = hold.id
-        self._consent.hear(hold, answer)
-        self._pass(passage, hold)
-
-    def _resume_modern(self, retry: Passage, call: Call) -> None:
-        """The host repeats its call with the user's answer. The server must see neither that nor our state."""
-        hold = self._consent.take(call.params["requestState"])
-        if hold is None or subject(hold.call) != subject(call):
-            raise Refusal("This answer is to a prompt that has expired, was used, or was about another call.")
-        answer = member(call.params, "inputResponses", ANSWER_KEY)
-        theirs = {key: hold.call.params[key] for key in _ROUND_KEYS if key in hold.call.params}
-        call.params = without(call.params, *_ROUND_KEYS) | theirs
-        if hold.passage.kind is REQUEST:
-            passage = Passage.of(TO_SERVER, REQUEST, call, {**retry.sent, "params": call.params})
-        else:
-            retry.decision, retry.reason = "drop", "It fetches the answer that was held for consent."
-            self._journal.record(retry)
-            passage = Passage.of(TO_HOST, hold.passage.kind, call, {**hold.passage.sent, "id": call.id})
-        self._guarded(partial(self._release, hold, answer), passage)
-
-
-def _again(held: Passage) -> Passage:
-    return Passage(held.direction, held.kind, held.method, held.call, held.sent, held.wire, held.sent)
+        return self._pipeline.policy.limits.call_timeout

@@ -11,8 +11,9 @@ from cryptography.fernet import Fernet, InvalidToken
 
 from mcpguard.detect.keys import installation_key
 from mcpguard.errors import UsageError
-from mcpguard.guard.world import Question
+from mcpguard.guard.ports import ConsentText
 from mcpguard.identity import Identity
+from mcpguard.principal import Principal
 from mcpguard.state.store import Store
 from mcpguard.terminal import printable
 
@@ -22,7 +23,7 @@ _MAX_WAITING = 50
 
 
 def lifetime(scope: str | None) -> int:
-    """Seconds until a consent of this scope lapses. None is one that has not been given yet."""
+    """Seconds until a consent of this scope lapses. The scope is None while the user has not answered."""
     if scope in _LIFETIME:
         return _LIFETIME[scope]
     if period := re.fullmatch(r"([0-9]{1,6})([smhd])", scope or ""):
@@ -40,23 +41,23 @@ class Consent:
 
 
 class SessionConsents:
-    """One server's consents, as its session uses them."""
+    """One principal's consents for one server, as a session uses them."""
 
-    def __init__(self, store: Store, identity: Identity, session: str, name: str) -> None:
-        """`name` is the server's, redacted."""
+    def __init__(self, store: Store, principal: Principal, identity: Identity, session: str, name: str) -> None:
+        """`name` is the server's name after redaction."""
         self._store = store
-        self._identity = identity
+        self._key = principal.storage_key(identity)
         self._session = session
         self._name = printable(name)
         self._has_stored = False
 
-    def use(self, question: Question) -> str | None:
+    def use(self, text: ConsentText) -> str | None:
         with self._store.transaction():
             for row in self._store.run(
                 """SELECT id, scope FROM consents WHERE server = ? AND digest = ? AND expires > ?
                    AND scope IS NOT NULL AND (scope != 'session' OR session = ?)""",
-                self._identity.key,
-                _digest(question),
+                self._key,
+                _digest(text),
                 time.time(),
                 self._session,
             ):
@@ -65,38 +66,38 @@ class SessionConsents:
                 return str(row["id"])
         return None
 
-    def request(self, question: Question) -> str:
+    def request(self, text: ConsentText) -> str:
         waiting = "FROM consents WHERE server = ? AND scope IS NULL"
         with self._store.transaction():
-            same = self._store.run(f"SELECT id {waiting} AND digest = ?", self._identity.key, _digest(question))
+            same = self._store.run(f"SELECT id {waiting} AND digest = ?", self._key, _digest(text))
             id = same[0]["id"] if same else secrets.token_hex(4)
-            self._insert(id, question, None)
+            self._insert(id, text, None)
             self._store.run(
                 f"DELETE FROM consents WHERE id IN (SELECT id {waiting} ORDER BY expires DESC LIMIT -1 OFFSET ?)",
-                self._identity.key,
+                self._key,
                 _MAX_WAITING,
             )
         return id
 
-    def remember(self, id: str, question: Question, scope: str) -> None:
-        self._insert(id, question, scope)
+    def remember(self, id: str, text: ConsentText, scope: str) -> None:
+        self._insert(id, text, scope)
 
     def end_session(self) -> None:
         if self._has_stored:
             self._store.run("DELETE FROM consents WHERE scope = 'session' AND session = ?", self._session)
 
-    def _insert(self, id: str, question: Question, scope: str | None) -> None:
+    def _insert(self, id: str, text: ConsentText, scope: str | None) -> None:
         self._has_stored = True
         self._store.run("DELETE FROM consents WHERE expires <= ?", time.time())
         self._store.run(
             "REPLACE INTO consents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             id,
-            self._identity.key,
+            self._key,
             self._name,
             self._session,
-            _digest(question),
-            question.at_rest,
-            _cipher().encrypt(question.on_terminal.encode()),
+            _digest(text),
+            text.at_rest,
+            _cipher().encrypt(text.on_terminal.encode()),
             scope,
             time.time() + lifetime(scope),
         )
@@ -108,7 +109,7 @@ def current(store: Store) -> list[Consent]:
 
 
 def wording(store: Store, id: str) -> str:
-    """What to show the user before they agree."""
+    """The text to show on the terminal before the user agrees."""
     try:
         [(sealed,)] = store.run("SELECT sealed FROM consents WHERE id = ?", id)
         return _cipher().decrypt(sealed).decode()
@@ -124,8 +125,8 @@ def revoke(store: Store, id: str) -> None:
     store.run("DELETE FROM consents WHERE id = ?", id)
 
 
-def _digest(question: Question) -> str:
-    return hmac.digest(installation_key(), question.exact.encode(), "sha256").hex()
+def _digest(text: ConsentText) -> str:
+    return hmac.digest(installation_key(), text.exact.encode(), "sha256").hex()
 
 
 def _cipher() -> Fernet:

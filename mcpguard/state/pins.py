@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import re2
 
 from mcpguard.errors import GuardError
-from mcpguard.guard.world import Page, Shown, Standing
+from mcpguard.guard.ports import Definition, Page, PinReview, PinStatus
 from mcpguard.identity import Identity
 from mcpguard.protocol import wire
 from mcpguard.protocol.revisions import in_any_era
@@ -28,13 +28,14 @@ _MAX_TIME_ZONES = 20
 _TIME_ZONE = re2.compile(r"\b(?:[A-Z][a-z]{1,9}(?:/[A-Z][\w+-]{1,14}){1,2}|UTC)\b")
 
 
-class _Described(NamedTuple):
+class _Digested(NamedTuple):
     name: str
     digest: str
     portable_digest: str
-    """Of what stays the same on another machine and in the other protocol era."""
+    """The digest of the parts that stay the same on another machine and in the other protocol era."""
     definition: str
     suspicion: str | None
+    flag: str | None
 
 
 class ServerPins:
@@ -50,9 +51,9 @@ class ServerPins:
         self._unannounced: set[tuple[str, str, str]] = set()
         self._local_paths = sorted({json.dumps(path)[1:-1] for path in local_paths} - {"/"}, key=len, reverse=True)
 
-    def review(self, page: Page, shown: Sequence[Shown], *, enforce: bool) -> list[Standing]:
-        described = [self._describe(item) for item in shown]  # before the lock, which other servers' guards wait for
-        if sum(len(item.definition) for item in described) > _MAX_BYTES:
+    def review(self, page: Page, definitions: Sequence[Definition], *, enforce: bool) -> list[PinReview]:
+        digested = [self._digest(item) for item in definitions]  # before the lock, for which other guards wait
+        if sum(len(item.definition) for item in digested) > _MAX_BYTES:
             raise GuardError(_TOO_LARGE)
         with self._store.transaction():
             self._store.run(
@@ -69,10 +70,10 @@ class ServerPins:
                 page.kind,
             ):
                 earlier.setdefault(pin["name"], []).append(pin)
-            standings = [self._review(page, item, earlier, first_use, enforce) for item in described]
-            if any(standing is not Standing.KNOWN for standing in standings):
+            reviews = [self._review(page, item, earlier, first_use, enforce) for item in digested]
+            if any(review.is_flagged or review.status is not PinStatus.KNOWN for review in reviews):
                 self._check_size()
-            return standings
+            return reviews
 
     def expect_none(self, kind: str, audience: str) -> None:
         listing = (self._key, kind, audience)
@@ -81,19 +82,19 @@ class ServerPins:
         ):
             self._unannounced.add(listing)
 
-    def look_up(self, kind: str, name: str) -> tuple[Standing, Object | None]:
+    def look_up(self, kind: str, name: str) -> tuple[PinStatus, Object | None]:
         where = "WHERE server = ? AND kind = ?"
         item = (self._key, kind, self._stored_name(name))
         for row in self._store.run(f"SELECT standing FROM withheld {where} AND name = ?", *item):
-            return Standing(row["standing"]), None
+            return PinStatus(row["standing"]), None
         for row in self._store.run(f"SELECT definition FROM pins {where} AND name = ? ORDER BY rowid DESC", *item):
-            return Standing.KNOWN, wire.parse(row["definition"].encode())[0]
+            return PinStatus.KNOWN, wire.parse(row["definition"].encode())[0]
         all_pinned = self._store.run(f"SELECT 1 FROM listings {where} AND complete", self._key, kind)
         is_first_session = any(listing[1] == kind for listing in self._unannounced)
-        return (Standing.ADDED if all_pinned and not is_first_session else Standing.KNOWN), None
+        return (PinStatus.ADDED if all_pinned and not is_first_session else PinStatus.KNOWN), None
 
     def _note_page(self, page: Page) -> bool:
-        """Whether no session has come this far in this listing before."""
+        """Note that a page was listed. Returns whether this is its first use, so that its definitions get pinned."""
         listing = (self._key, page.kind, page.audience)
         where = "WHERE server = ? AND kind = ? AND audience = ?"
         seen = self._store.run(f"SELECT pages, complete, began FROM listings {where}", *listing)
@@ -107,43 +108,56 @@ class ServerPins:
         return True
 
     def _review(
-        self, page: Page, shown: _Described, earlier: dict[str, list[Any]], first_use: bool, enforce: bool
-    ) -> Standing:
-        name, digest, portable_digest = shown[:3]
-        item = (self._key, page.kind, name)
-        pins = earlier.get(name, [])
-        same = [pin for pin in pins if pin["digest"] == digest or pin["portable_digest"] == portable_digest]
-        if shown.suspicion and not any(pin["approved"] for pin in same):
-            standing = Standing.POISONED
+        self, page: Page, listed: _Digested, earlier: dict[str, list[Any]], first_use: bool, enforce: bool
+    ) -> PinReview:
+        pins = earlier.get(listed.name, [])
+        same = [
+            pin for pin in pins if pin["digest"] == listed.digest or pin["portable_digest"] == listed.portable_digest
+        ]
+        is_approved = any(pin["approved"] for pin in same)
+        if listed.suspicion and not is_approved:
+            status = PinStatus.POISONED
         elif same or not enforce:
-            self._store.run("DELETE FROM withheld WHERE server = ? AND kind = ? AND name = ?", *item)
-            return Standing.KNOWN
+            status = PinStatus.KNOWN
         else:
-            standing = Standing.CHANGED if pins else Standing.PINNED if first_use else Standing.ADDED
-        row = (*item, digest, portable_digest, page.audience, shown.definition)
-        if standing is Standing.PINNED:
+            status = PinStatus.CHANGED if pins else PinStatus.PINNED if first_use else PinStatus.ADDED
+        is_flagged = listed.flag is not None and not is_approved and not status.is_withheld
+
+        item = (self._key, page.kind, listed.name)
+        row = (*item, listed.digest, listed.portable_digest, page.audience, listed.definition)
+        if status is PinStatus.PINNED:
             self._store.run("REPLACE INTO pins VALUES (?, ?, ?, ?, ?, ?, ?, FALSE)", *row)
+        elif status is PinStatus.KNOWN:
+            self._store.run("DELETE FROM withheld WHERE server = ? AND kind = ? AND name = ?", *item)
         else:
-            self._store.run("REPLACE INTO withheld VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, standing, shown.suspicion)
-        return standing
+            objection = listed.suspicion or listed.flag
+            self._store.run("REPLACE INTO withheld VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, status, objection)
+        if is_flagged:
+            self._store.run("REPLACE INTO flagged VALUES (?, ?, ?, ?, ?, ?, ?, 'flagged', ?)", *row, listed.flag)
+        else:
+            self._store.run("DELETE FROM flagged WHERE server = ? AND kind = ? AND name = ?", *item)
+        return PinReview(status, is_flagged)
 
     def _stored_name(self, name: str) -> str:
         return printable(self._scrub(name))
 
-    def _describe(self, shown: Shown) -> _Described:
+    def _digest(self, listed: Definition) -> _Digested:
         exact, portable = (
-            json.dumps(form, sort_keys=True, default=float) for form in (shown.definition, in_any_era(shown.definition))
+            json.dumps(form, sort_keys=True, default=float) for form in (listed.value, in_any_era(listed.value))
         )
         for path in self._local_paths:
             portable = portable.replace(path, "\0")
         portable = _TIME_ZONE.sub(lambda word: "\1" if _is_time_zone(word[0]) else word[0], portable, _MAX_TIME_ZONES)
         digest, portable_digest = (hashlib.sha256(text.encode()).hexdigest() for text in (exact, portable))
-        definition = wire.encode(self._scrub(shown.definition)).decode()
-        return _Described(self._stored_name(shown.name), digest, portable_digest, definition, shown.suspicion)
+        definition = wire.encode(self._scrub(listed.value)).decode()
+        return _Digested(
+            self._stored_name(listed.name), digest, portable_digest, definition, listed.suspicion, listed.flag
+        )
 
     def _check_size(self) -> None:
         size = "(SELECT total(length(name) + length(definition) + 200) FROM {} WHERE server = ?1)"
-        [(total,)] = self._store.run(f"SELECT {size.format('pins')} + {size.format('withheld')}", self._key)
+        sizes = " + ".join(map(size.format, ["pins", "withheld", "flagged"]))
+        [(total,)] = self._store.run(f"SELECT {sizes}", self._key)
         if total > _MAX_BYTES:
             raise GuardError(_TOO_LARGE)
 

@@ -26,10 +26,16 @@ CREATE TABLE consents (
     shown TEXT NOT NULL, sealed BLOB NOT NULL, scope TEXT, expires REAL NOT NULL);
 CREATE TABLE labels (host TEXT, label TEXT, PRIMARY KEY (host, label))
 """
+# An older guard that shares the file ignores this table, so adding it needs no new format.
+_FLAGGED = """
+CREATE TABLE IF NOT EXISTS flagged (
+    server TEXT, kind TEXT, name TEXT, digest TEXT NOT NULL, portable_digest TEXT NOT NULL, audience TEXT NOT NULL,
+    definition TEXT NOT NULL, standing TEXT NOT NULL, suspicion TEXT, PRIMARY KEY (server, kind, name))
+"""
 
 
 class Store:
-    """Opens the file at first use. Threads may share nothing: each session has its own."""
+    """Opens the file at first use. Each session has its own Store, and uses it from one thread."""
 
     @cached_property
     def _connection(self) -> sqlite3.Connection:
@@ -48,6 +54,7 @@ class Store:
                 for table in _TABLES.split(";"):
                     connection.execute(table)
                 connection.execute(f"PRAGMA user_version = {_FORMAT}")
+            connection.execute(_FLAGGED)
         return connection
 
     def run(self, statement: str, *values: object) -> list[Any]:
@@ -58,7 +65,7 @@ class Store:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """Other processes wait until it ends."""
+        """Hold the write lock, so that other guards wait until the block ends."""
         self.run("BEGIN IMMEDIATE")
         with self._connection:
             yield

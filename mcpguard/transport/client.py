@@ -8,8 +8,8 @@ import anyio
 
 from mcpguard import __version__
 from mcpguard.errors import GuardError
-from mcpguard.guard.catalog import LISTINGS
-from mcpguard.guard.world import Listed
+from mcpguard.guard.checks.definitions import LISTINGS
+from mcpguard.guard.ports import CatalogEntry
 from mcpguard.protocol import messages, revisions
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Json, Object, encode
@@ -33,7 +33,7 @@ class Client(Peer):
         self._answer: Object = {}
         self._answered = anyio.Event()
         self.handshake: Object = {}
-        self.entries: list[Listed] = []
+        self.entries: list[CatalogEntry] = []
         self.failure: GuardError | None = GuardError("The server ended before it had answered.")
 
     async def run(self, inbox: Inbox) -> None:
@@ -55,7 +55,7 @@ class Client(Peer):
             elif "method" in item and "id" in item:
                 self._inbox.message(encode(messages.error(item["id"], messages.Code.METHOD_NOT_FOUND, "Not offered.")))
 
-    def listed(self, entries: Sequence[Listed]) -> None:
+    def listed(self, entries: Sequence[CatalogEntry]) -> None:
         self.entries += entries
 
     async def request(self, method: str, params: Object) -> Object:

@@ -1,20 +1,23 @@
-"""Keeps a long-lived guard small."""
+"""Tunes the interpreter for a long-lived relay, and keeps it small."""
 
 import ctypes
 import gc
+import sys
 
 from mcpguard.detect.scanner import release_unused
 
 
 def settle() -> None:
-    """What is loaded by now lives to the end. A large message should not make the collector walk it."""
+    """Call once start-up is over. What is loaded by then lives to the end, so the collector need not walk it."""
     gc.freeze()
     gc.set_threshold(100_000)
     gc.enable()
+    # During a background scan, a small message waits this long for the GIL after each of its system calls.
+    sys.setswitchinterval(0.001)
 
 
 def give_back() -> None:
-    """For an idle moment. Python and glibc keep what a large message has freed, unless they are asked."""
+    """Return freed memory to the system. Python and glibc otherwise keep what a large message has used."""
     release_unused()
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):

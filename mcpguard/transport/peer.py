@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from mcpguard.protocol.wire import Json, Object
 
 if TYPE_CHECKING:
-    from mcpguard.guard.world import Listed
+    from mcpguard.guard.ports import CatalogEntry
 
 
 class Inbox(Protocol):
@@ -28,7 +28,7 @@ class Inbox(Protocol):
         """Whether `ready` may have to wait."""
 
     async def ready(self) -> None:
-        """Waits while the other peer is behind."""
+        """Waits until the guard and the other peer have room for more messages."""
 
 
 class Peer(ABC):
@@ -50,12 +50,12 @@ class Peer(ABC):
     async def flush(self) -> None:  # noqa: B027
         """Returns when nothing is waiting to be sent."""
 
-    def listed(self, entries: "Sequence[Listed]") -> None:  # noqa: B027
-        """For a host of our own: everything that the server listed, with what the guard made of it."""
+    def listed(self, entries: "Sequence[CatalogEntry]") -> None:  # noqa: B027
+        """Takes all that the server listed, withheld definitions included. Only our own client uses this."""
 
 
 class Observer(Protocol):
-    """Takes what a server shows besides messages."""
+    """Takes a server's stderr and its sandbox's events."""
 
     def stderr(self, line: str) -> None: ...
 
@@ -63,7 +63,7 @@ class Observer(Protocol):
 
 
 class ServerPeer(Peer):
-    """The defaults fit a server that runs somewhere else."""
+    """The server's end. The defaults are those of a remote server."""
 
     given: Mapping[str, str] = {}
     """Variables or headers that the server was handed. The redactor removes the secret ones."""

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 import anyio
 
@@ -33,12 +32,6 @@ class StdioHost(Peer):
 
     async def flush(self) -> None:
         await self.writer.drained(0)
-
-
-def relay_stdio(setup: Any, server: Any) -> int:
-    from mcpguard.app.relay import relay
-
-    return run_on_stdio(lambda host: relay(setup, host, server))
 
 
 def run_on_stdio(session: Callable[[Peer], Awaitable[int]]) -> int:

@@ -4,17 +4,15 @@ An input is a list of steps, `{"host": message}` or `{"server": message}`. A mes
 """
 
 import os
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 from unittest import mock
 
-from mcpguard import notices
+from mcpguard import diagnostics, notices
 from mcpguard.audit.records import decode
-from mcpguard.guard.journal import Journal
-from mcpguard.guard.passage import OURS, TO_HOST
-from mcpguard.guard.replies import Replies
+from mcpguard.guard.message import RESERVED_PREFIX, TO_HOST
+from mcpguard.guard.records import Recorder
 from mcpguard.protocol.messages import Kind, classify, is_id, member
 from mcpguard.protocol.methods import CANCELLED
 from mcpguard.protocol.wire import Malformed, parse
@@ -34,27 +32,25 @@ def check(data):
     if not isinstance(steps := load(data), list):
         return
     swallowed = []
-    refuse, record = Replies.refuse, Journal.record
 
-    def watched_refuse(self, passage, refusal):
-        if "A check failed with" in str(refusal):
-            swallowed.append(sys.exception())
-        refuse(self, passage, refusal)
+    def watched(record):
+        def recording(*arguments):
+            try:
+                record(*arguments)
+            except Exception as error:
+                swallowed.append(error)
+                raise
 
-    def watched_record(*arguments, **options):
-        try:
-            record(*arguments, **options)
-        except Exception as error:
-            swallowed.append(error)
-            raise
+        return recording
 
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, XDG_STATE_HOME=folder),
         mock.patch.object(notices, "show"),
         mock.patch("tests.guard.conversation._Script.resolve", ServerPeer.resolve),  # as a real one, it never raises
-        mock.patch.object(Replies, "refuse", watched_refuse),
-        mock.patch.object(Journal, "record", watched_record),
+        mock.patch.object(diagnostics, "crash", lambda event, error, **fields: swallowed.append(error)),
+        mock.patch.object(Recorder, "record", watched(Recorder.record)),
+        mock.patch.object(Recorder, "record_own", watched(Recorder.record_own)),
     ):
         conversation = Conversation(Path(folder), POLICY)
         try:
@@ -114,7 +110,7 @@ class _Side:
             if classify(message) in (Kind.RESULT, Kind.ERROR) and is_id(message["id"]):
                 self.answers[message["id"]] += 1
             for token in (message.get("id"), member(message, "result").get("requestState")):
-                if str(token).startswith(OURS):
+                if str(token).startswith(RESERVED_PREFIX):
                     self.token = token
 
     def settle(self):

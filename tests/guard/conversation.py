@@ -5,11 +5,14 @@ import os
 import random
 import string
 
+from mcpguard import folders
 from mcpguard.app.session import LiveSession
-from mcpguard.app.startup import Invocation, Setup, policy_for
+from mcpguard.app.startup import Invocation, Setup
 from mcpguard.grants import Grants
-from mcpguard.guard.passage import TO_HOST, TO_SERVER
+from mcpguard.guard.message import TO_HOST, TO_SERVER
 from mcpguard.identity import Identity
+from mcpguard.policy.loading import load_policy
+from mcpguard.principal import UnixAccount
 from mcpguard.transport.peer import ServerPeer
 from tests.protocol.values import read, write
 
@@ -66,7 +69,7 @@ class _Script(ServerPeer):
 
 
 class Conversation:
-    def __init__(self, folder, *policies, name="demo", given=None, grants=None, command=("server",)):
+    def __init__(self, folder, *policies, name="demo", given=None, grants=None, command=("server",), principal=None):
         self.files = [folder / f"{name}-{number}.yaml" for number in range(len(policies))]
         for file, policy in zip(self.files, policies, strict=True):
             file.write_text(f"version: 1\n{policy}\n")
@@ -75,8 +78,12 @@ class Conversation:
         self.host, self.server = _Script(), _Script()
         self.server.given = given or {}
         self.stopped = []
-        setup = Setup(invocation, policy_for(invocation, identity), identity, None, folder / "logs")
-        self.live = LiveSession(setup, self.host, self.server, self.stopped.append)
+        self.background = []
+        """Deferred work. It is done before a message's outcome is returned, unless a test holds it back."""
+        self.holds_background = False
+        policy = load_policy(invocation.policies, invocation.grants, identity, organisation=folders.ORGANISATION)
+        setup = Setup(invocation, policy, identity, None, folder / "logs", principal or UnixAccount())
+        self.live = LiveSession(setup, self.host, self.server, self)
         self.guard = self.live.guard
         self.last_id = 0
 
@@ -93,6 +100,18 @@ class Conversation:
         self.guard.receive(
             direction, message if isinstance(message, bytes) else write(message, ascii_only=True).encode()
         )
+        return (self.server.take(), self.host.take()) if self.holds_background else self.finish_background()
+
+    def stop(self, reason):
+        self.stopped.append(reason)
+
+    def run_in_background(self, work, done):
+        self.background.append((work, done))
+
+    def finish_background(self):
+        while self.background:
+            work, done = self.background.pop(0)
+            done(work())
         return self.server.take(), self.host.take()
 
     def request(self, method, params=None):

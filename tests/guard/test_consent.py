@@ -6,6 +6,7 @@ import time
 import pytest
 
 from mcpguard.grants import Grants
+from mcpguard.principal import Host, UnixAccount
 from mcpguard.state import consents
 from mcpguard.state.store import Store
 from tests.guard.conversation import POISON, fake_key, meta, text, tool, words_of
@@ -243,7 +244,7 @@ def test_an_injection_finding_sets_untrusted(converse):
 def test_a_rate_counts_forwarded_calls_and_recovers(converse):
     talk = converse("allow: [{tool: a, rate: 2/min}]")
     assert [len(talk.call("a")[0]) for _ in range(3)] == [1, 1, 0]
-    for times in talk.guard._checks._calls._facts.charged_at.values():
+    for times in talk.guard._pipeline._call_rules._facts.charged_at.values():
         times[0] -= 61
     assert [len(talk.call("a")[0]) for _ in range(2)] == [1, 0]
 
@@ -280,7 +281,7 @@ def test_a_prompt_leaves_no_secret_at_rest(converse, scratch_home):
 def test_a_modern_answer_after_the_timeout_forwards_nothing(converse):
     talk = converse(ASK, "limits: {call_timeout: 1m}")
     prompt = prompt_of(talk.call("write", **FORMS))
-    object.__setattr__(talk.guard._world, "now", lambda: time.monotonic() + 61)
+    talk.guard._prompter._now = lambda: time.monotonic() + 61
     assert "expired" in talk.refusal("write", **retry_of(prompt, ACCEPT))
 
 
@@ -308,3 +309,23 @@ def test_a_resource_that_needs_consent_does_not_ride_along(converse):
     contents = {"contents": [{"uri": "file:///d/secret", "text": "mine"}]}
     answer = converse("ask: [{resource: 'file:///d/s*'}]").exchange("resources/read", {"uri": "file:///d"}, contents)
     assert "mcpguard approve" in words_of(answer)
+
+
+class Visitor(UnixAccount):
+    """Someone else, at another host, who shares the state folder."""
+
+    user = frozenset({"visitor"})
+    host = Host("remote", "another host")
+
+    def storage_key(self, server):
+        return f"{server.key}-visitor"
+
+
+def test_consent_and_labels_belong_to_a_principal(converse):
+    policy = ASK + "\nlabels: {private: [read]}\ndeny: [{tool: send, after: [private]}]"
+    talk = legacy(converse, policy)
+    talk.from_host({"id": prompt_of(talk.call("write"))["id"], "result": {**ACCEPT, "content": {"scope": "1h"}}})
+    talk.run_tool("read")
+    same, other = converse(policy), converse(policy, principal=Visitor())
+    assert [len(session.call("write")[0]) for session in (same, other)] == [1, 0]
+    assert [len(session.call("send")[0]) for session in (same, other)] == [0, 1]

@@ -91,11 +91,54 @@ def test_a_blob_stays_base64(converse):
     assert decoded.endswith("last line\n")
 
 
-def test_cursors_and_states_pass_untouched(converse):
+def fake_jwt(number=0):
+    parts = [
+        b'{"alg":"HS256","typ":"JWT"}',
+        b'{"page":%d,"sub":"1234567890"}' % number,
+        hashlib.sha256(b"%d" % number).digest(),
+    ]
+    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+
+
+@pytest.mark.parametrize("key", ["nextCursor", "requestState", "taskId"])
+def test_a_token_in_a_handle_passes_but_a_providers_key_does_not(converse, key):
     talk = converse()
-    assert talk.exchange("tools/list", {}, {"tools": [], "nextCursor": KEY})["result"]["nextCursor"] == KEY
-    assert talk.request("tools/list", {"cursor": KEY})[0][0]["params"] == {"cursor": KEY}
-    assert KEY not in json.dumps(talk.log())
+    assert talk.run_tool("a", {key: fake_jwt()})["result"][key] == fake_jwt()
+    assert talk.run_tool("a", {key: KEY})["result"][key].startswith("[REDACTED:")
+    assert talk.request("tools/list", {"cursor": fake_jwt()})[0][0]["params"] == {"cursor": fake_jwt()}
+    assert talk.request("tools/list", {"cursor": KEY})[0] == []
+    assert not any(secret in json.dumps(talk.log()) for secret in (KEY, fake_jwt()))
+
+
+def test_a_server_cannot_show_a_key_as_its_requests_id(converse):
+    (refusal,), to_host = converse().from_server({"id": KEY, "method": "ping"})
+    assert ("error" in refusal, to_host) == (True, [])
+
+
+HASH = hashlib.sha256(b"x").hexdigest()
+HIDING_PLACES = [
+    "type",
+    "role",
+    "mimeType",
+    "resultType",
+    "protocolVersion",
+    "cacheScope",
+    "supportedVersions",
+    "method",
+]
+HIDING_PLACES += ["cursor", "nextCursor", "requestState", "taskId", "requestId", "progressToken", "data", "blob", "id"]
+
+
+@pytest.mark.parametrize("key", HIDING_PLACES)
+def test_no_key_hides_a_value_from_a_deny_pattern(converse, key):
+    rule = "{patterns: [{id: hash, matches: '[0-9a-f]{64}', action: deny}]}"
+    talk, unguarded = converse(f"input: {rule}\noutput: {rule}"), converse(name="other")
+    for extra in ({key: HASH}, {"_meta": {key: HASH}}, {"extra": [{key: [HASH]}]}, {"arguments": {key: HASH}}):
+        assert talk.call("a", **extra)[0] == []
+        assert unguarded.call("a", **extra)[0] != []
+    for result in ({key: HASH}, {"_meta": {key: HASH}}, {"content": [{key: HASH}]}, {"structuredContent": {key: HASH}}):
+        assert HASH not in json.dumps(talk.run_tool("a", result))
+    assert HASH not in json.dumps(talk.log())
 
 
 def test_a_marker_cannot_be_written_back(converse):
@@ -213,7 +256,7 @@ def test_the_digest_of_a_large_result_is_that_of_its_redacted_form(converse, las
 
 
 @pytest.mark.parametrize("last", [KEY, "".join(f"\\u{ord(char):04x}" for char in KEY), f"\\/ {KEY}"])
-def test_a_large_table_loses_its_secret_whether_or_not_the_guess_at_its_bytes_held(converse, last):
+def test_a_large_table_loses_its_secret_however_it_is_escaped(converse, last):
     conversation = converse()
     conversation.call("read")
     rows = b'{"name":"a\\nb"},' * 20_000

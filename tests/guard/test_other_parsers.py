@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from mcpguard.guard.passage import TO_HOST, TO_SERVER
+from mcpguard.guard.message import TO_HOST, TO_SERVER
 from mcpguard.protocol.framing import frame
 from tests.support import ROOT, program
 
@@ -73,7 +73,7 @@ def forwarded(converse):
     """The bytes that reach the server, and the value that was checked for each line."""
     talk = converse("deny: [{tool: delete}]")
     sent = []
-    talk.live.outlet._senders[TO_SERVER] = lambda wire, message: sent.append((frame(wire), message))
+    talk.live.output._senders[TO_SERVER] = lambda wire, message: sent.append((frame(wire), message))
     for line in tricky_lines(5000):
         talk.from_host(line)
     assert 500 < len(sent) < 2500
@@ -84,7 +84,7 @@ def forwarded(converse):
 def forwarded_tables(converse):
     """The same for the host: a server's large tables take a shortcut."""
     talk, chance, sent = converse(), random.Random(1), []
-    talk.live.outlet._senders[TO_HOST] = lambda wire, message: sent.append((frame(wire), message))
+    talk.live.output._senders[TO_HOST] = lambda wire, message: sent.append((frame(wire), message))
     for _ in range(300):
         talk.call("read")
         last = ",".join(f'"{chance.choice(KEYS)}":{chance.choice(VALUES)}' for _ in range(2))

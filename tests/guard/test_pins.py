@@ -7,10 +7,12 @@ import pytest
 from click.testing import CliRunner
 
 from mcpguard.cli import cli
+from mcpguard.detect.findings import Category, Finding
+from mcpguard.detect.scanner import Scanner
 from mcpguard.grants import Grants
 from mcpguard.state import pin_review, pins
 from mcpguard.state.store import Store
-from tests.guard.conversation import POISON, meta, tool
+from tests.guard.conversation import POISON, meta, text, tool
 
 NOTICE = "mcpguard_notice"
 
@@ -220,3 +222,57 @@ def test_skills_are_filtered_like_resources(converse):
     skills = [{"uri": f"skill://{name}/SKILL.md", "frontmatter": {"description": words[name]}} for name in words]
     talk = converse("deny: [{resource: 'skill://denied/**'}]")
     assert talk.exchange("skills/list", meta(), {"skills": skills})["result"]["skills"] == skills[2:]
+
+
+FLOW = "deny: [{tool: send, after: [untrusted]}]"
+
+
+def test_only_poison_that_the_model_sees_sets_the_untrusted_label(converse):
+    mail = converse(FLOW, name="mail")
+    talk = converse()
+    talk.shake_hands(result={"instructions": POISON, "serverInfo": {"name": "a", "description": POISON}})
+    talk.list_tools(tool("add", POISON))
+    converse("deny: [{tool: add}]", name="denied").list_tools(tool("add", POISON))
+    assert mail.call("send")[0] != []
+    mcpguard("pins", "approve", "demo", "--yes")
+    assert converse().list_tools(tool("add", POISON)) == ["add"]
+    assert mail.call("send")[0] == []
+
+
+@pytest.fixture
+def doubtful(monkeypatch):
+    """Makes the word "doubtful" a weak injection finding, whatever the detector's weights are."""
+    scan = Scanner.scan
+
+    def with_doubt(self, value, wire, profile, **options):
+        result = value.get("result", {}) if isinstance(value, dict) else {}
+        texts = {("instructions",): result.get("instructions", "")}
+        texts |= {("tools", n, "description"): item["description"] for n, item in enumerate(result.get("tools", []))}
+        weak = [
+            Finding(Category.INJECTION, "doubt", ("result", *path), 0, 8, strong=False)
+            for path, words in texts.items()
+            if words.startswith("doubtful")
+        ]
+        return scan(self, value, wire, profile, **options) + weak
+
+    monkeypatch.setattr(Scanner, "scan", with_doubt)
+
+
+@pytest.mark.parametrize("policy", ["", "pins: false"])
+def test_a_flagged_definition_is_shown_to_the_model_and_the_user_until_approved(converse, doubtful, policy):
+    def descriptions(*tools):
+        talk = converse(policy, FLOW)
+        instructions = talk.shake_hands(result={"instructions": "doubtful advice"})["instructions"]
+        listed = talk.exchange("tools/list", {}, {"tools": list(tools)})["result"]["tools"]
+        assert talk.run_tool("send")["result"] == text("ok")
+        return [instructions, *(item["description"] for item in listed)]
+
+    tools = tool("odd", "doubtful words"), tool("fine", "Fine.")
+    instructions, odd, fine = descriptions(*tools)
+    assert all(words.startswith("[mcpguard] This definition is flagged") for words in (instructions, odd))
+    assert (odd.endswith("\ndoubtful words"), fine) == (True, "Fine.")
+    assert "demo: the tool odd holds text that looks like instructions" in mcpguard("pins", "list")
+    assert [(row["flagged"], row["withheld"]) for row in json.loads(mcpguard("pins", "list", "--json"))] == [(2, 0)]
+    assert "doubtful words" in mcpguard("pins", "approve", "demo", "--yes")
+    assert descriptions(*tools) == ["doubtful advice", "doubtful words", "Fine."]
+    assert "odd" not in mcpguard("pins", "list")

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpguard import folders
+from mcpguard import diagnostics, folders
 from mcpguard.audit.writer import LogError
 from mcpguard.detect.scanner import Scanner
-from mcpguard.guard.passage import TO_HOST
+from mcpguard.guard.message import LARGE, TO_HOST
 from mcpguard.policy.trust import Trust
 from tests.guard.conversation import fake_key, meta, text, words_of
 from tests.protocol.values import SPELLINGS, TEXT, same, values, write
@@ -102,7 +102,7 @@ def test_a_call_without_an_id_is_dropped(converse):
 def test_a_call_between_carriage_returns_stays_a_value(converse):
     talk = converse(NO_DELETE)
     lines = []
-    talk.live.outlet._senders = dict.fromkeys(talk.live.outlet._senders, lambda line, message: lines.append(line))
+    talk.live.output._senders = dict.fromkeys(talk.live.output._senders, lambda line, message: lines.append(line))
     talk.from_host(b'{"id":1,"method":"tools/list","params":{"x":\r%b\r}}\r' % json.dumps(call(2, "delete")).encode())
     assert [json.loads(line)["method"] for line in b"\n".join(lines).splitlines()] == ["tools/list"]
 
@@ -218,18 +218,29 @@ def test_a_call_times_out_but_a_subscription_does_not(converse):
     assert "call_timeout" in words_of(answer)
 
 
-def test_a_check_that_raises_stops_the_message_and_leaks_nothing(converse, monkeypatch):
+@pytest.mark.parametrize("broken", [["scan"], ["scan", "scrub"]])
+@pytest.mark.parametrize("padding", [0, LARGE])
+def test_a_detector_that_raises_stops_the_message_and_leaves_a_record_without_a_body(
+    converse, monkeypatch, broken, padding
+):
     talk = converse()
     talk.call("first")
+    crashes = []
 
     def crash(self, value, *rest, **options):
         raise RuntimeError(str(value))
 
-    monkeypatch.setattr(Scanner, "scan", crash)
-    assert "RuntimeError" in talk.refusal("second")
-    _, (answer,) = talk.from_server({"id": 1, "result": text(fake_key())})
+    with monkeypatch.context() as patch:
+        patch.setattr(diagnostics, "crash", lambda event, error, **fields: crashes.append(fields.get("check")))
+        for method in broken:
+            patch.setattr(Scanner, method, crash)
+        assert "was stopped" in talk.refusal("second", {"key": fake_key()})
+        _, (answer,) = talk.from_server({"id": 1, "result": text(fake_key() + " " * padding)})
     assert answer["result"]["isError"]
     assert fake_key() not in json.dumps([answer, talk.log(None)])
+    denied = [record for record in talk.log() if record["decision"] == "deny"]
+    assert [(r["id"], r["method"], r["message"]) for r in denied] == [(2, "tools/call", None), (1, "tools/call", None)]
+    assert crashes.count("ContentChecks.scan") == 2
 
 
 def test_a_log_that_cannot_be_written_stops_the_message_and_the_session(converse, monkeypatch):
@@ -320,7 +331,7 @@ def test_a_flood_of_odd_requests_is_not_echoed_and_silences_no_other_notice(conv
     assert talk.from_server({"id": "x" * 100_000, "method": "ping"}) == ([], [])
     for id in range(1100):
         talk.from_server({"id": id, "method": f"odd/{id}"})
-    talk.live.outlet.tell_user("stopped the server.")
+    talk.live.output.tell_user("stopped the server.")
     assert (len(stderr) < 300, stderr[-1]) == (True, "mcpguard: stopped the server.")
 
 

@@ -1,3 +1,0 @@
-from mcpguard.app.relay import relay
-
-__all__ = ["relay"]
