@@ -1,15 +1,16 @@
-"""Median latency added over a direct connection, ours against mcp-firewall's, in one run."""
+"""Median latency added over a direct connection, ours against mcp-firewall's, in one run.
 
-import base64
+    python -m tests.bench.latency [plain] [api]
+"""
+
 import json
-import random
 import statistics
 import sys
-import sysconfig
-import uuid
+from itertools import islice
 from pathlib import Path
 
 from tests.bench.harness import Connection, print_table, scratch
+from tests.bench.loads import FORMS, ROWS, SIZES, Chance, answer, source_code, text
 from tests.support import MCPGUARD, TOOLS
 
 SERVER = Path(__file__).with_name("server.py")
@@ -22,55 +23,20 @@ audit: {enabled: true}
 ROUNDS = 10
 
 
-def text(words):
-    return {"content": [{"type": "text", "text": words}]}
-
-
-def table(rows):
-    return {**text(f"{len(rows):,} rows"), "structuredContent": {"rows": rows}}
-
-
-def source_code(size, count, seed=1):
-    """Stretches of this Python's own library, from seeded random places."""
-    files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-    library = "".join(file.read_text(errors="replace") for file in files)
-    starts = random.Random(seed).sample(range(len(library) - size), count)
-    return [library[start : start + size] for start in starts]
-
-
-def loads():
+def plain_loads():
     """Name, target, calls in a round, and the results that the server takes turns with."""
-    chance = random.Random(1)
-    image = {"type": "image", "mimeType": "image/png", "data": base64.b64encode(chance.randbytes(750_000)).decode()}
-    rows = [
-        {"id": n, "name": f"Customer {n}", "city": "Lisbon", "balance": round(chance.random() * 1e4, 2), "active": True}
-        for n in range(12_500)
-    ]
-    records = [
-        {
-            "id": str(uuid.UUID(int=chance.getrandbits(128))),
-            "created": f"2026-03-01T10:{n % 60:02}:00Z",
-            "user": {"email": f"user{n}@example.com", "name": f"Customer {n}"},
-            "tags": ["new", "web"],
-            "score": chance.random(),
-            "note": None if n % 9 else "Called twice.\nNo answer.",
-        }
-        for n in range(5_000)
-    ]
+    image = {"type": "image", "mimeType": "image/png", "data": Chance(1).base64(750_000)}
     return [
-        ("small call", 0.33, 300, [text("The build passed.")]),
+        ("Small call", 0.33, 300, [text("The build passed.")]),
         ("10 KB of source code", 0.33, 200, list(map(text, source_code(10_000, 100)))),
         ("1 MB of source code", 0.25, 5, list(map(text, source_code(1_000_000, 5)))),
         ("1 MB image", 0.5, 5, [{"content": [image]}]),
-        ("1 MB of structured rows", 0.75, 5, [table(rows)]),
-        ("1 MB of nested records", 0.75, 5, [table(records)]),
-        ("The same with \\u escapes", 0.75, 5, [table([record | {"tags": ["café", "web"]} for record in records])]),
     ]
 
 
 def server_command(folder, results):
     encoded = {
-        name: [json.dumps(result, separators=(",", ":")) for result in choices] for name, choices in results.items()
+        name: [json.dumps(result, separators=(",", ":"), ensure_ascii=False) for result in choices] for name, choices in results.items()
     }
     (folder / "results.json").write_text(json.dumps(encoded))
     return [sys.executable, SERVER, folder / "results.json"]
@@ -89,21 +55,44 @@ def medians(connections, tool, calls):
     return [statistics.median(own) * 1000 for own in times]
 
 
-def main():
-    cases = loads()
+def measure(cases):
+    """For each (calls in a round, results): the direct time, what we add, what the peer adds, and our share."""
     with scratch() as (folder, env):
-        server = server_command(folder, {f"load{n}": case[3] for n, case in enumerate(cases)})
+        server = server_command(folder, {f"load{n}": results for n, (_, results) in enumerate(cases)})
         (folder / "firewall.yaml").write_text(FIREWALL)
         firewall = [TOOLS / "peers/bin/mcp-firewall", "wrap", "--config", "firewall.yaml", "--", *server]
         connections = [Connection(command, folder, env) for command in (server, guarded(server), firewall)]
-        rows = []
-        for n, (name, target, calls, _) in enumerate(cases):
+        for n, (calls, _) in enumerate(cases):
             direct, ours, theirs = medians(connections, f"load{n}", calls)
-            rows.append([name, direct, ours - direct, theirs - direct, (ours - direct) / (theirs - direct), target])
+            yield direct, ours - direct, theirs - direct, (ours - direct) / (theirs - direct)
         for connection in connections:
             connection.close()
+
+
+def plain():
+    cases = plain_loads()
+    measured = list(measure([(calls, results) for _, _, calls, results in cases]))
+    rows = [[name, *figures, target] for (name, target, _, _), figures in zip(cases, measured, strict=True)]
     print_table(["Load", "Direct, ms", "We add, ms", "mcp-firewall adds, ms", "Share", "Target"], rows)
 
 
+def api_answers():
+    """Each call gets another page than the one before, so that no memory of an earlier answer helps."""
+    columns = [(size, form) for size in SIZES for form in FORMS]
+    cases = [
+        (calls, [FORMS[form](answer(shape, SIZES[size], seed)) for seed in range(pages)])
+        for shape in ROWS
+        for size, form in columns
+        for calls, pages in [(8, 8) if SIZES[size] < 100_000 else (1, 2)]
+    ]
+    measured = list(measure(cases))
+    cells = iter(f"{share:.2f} ({ours:.2g} ms)" for _, ours, _, share in measured)
+    print_table(["Share (we add)", *map(", ".join, columns)], [[shape, *islice(cells, len(columns))] for shape in ROWS])
+    shares = [share for *_, share in measured]
+    summary = [["Median", statistics.median(shares), 0.33], ["Worst", max(shares), 0.75]]
+    print_table([f"Of {len(shares)} loads", "Share", "Target"], summary)
+
+
 if __name__ == "__main__":
-    main()
+    for part in sys.argv[1:] or ["plain", "api"]:
+        {"plain": plain, "api": api_answers}[part]()

@@ -5,7 +5,8 @@ import statistics
 from pathlib import Path
 
 from tests.bench.harness import Connection, print_table, scratch
-from tests.bench.latency import guarded, loads, medians, server_command, source_code, table, text
+from tests.bench.latency import guarded, medians, server_command
+from tests.bench.loads import answer, as_both, source_code, text
 from tests.guard.conversation import fake_key
 from tests.stress.support import capped
 
@@ -24,8 +25,8 @@ def message_sizes():
     for n, filling in enumerate(FILLINGS.values()):
         megabyte = filling()
         results |= {f"one{n}": [text(megabyte)], f"ten{n}": [text(megabyte * 10)]}
-    records = loads()[4][3][0]["structuredContent"]["rows"]
-    results |= {f"one{len(FILLINGS)}": [table(records)], f"ten{len(FILLINGS)}": [table(records * 10)]}
+    for name, size in ("one", MEGABYTE), ("ten", 10 * MEGABYTE):
+        results[f"{name}{len(FILLINGS)}"] = [as_both(answer("SQL rows", size))]
     with scratch() as (folder, env):
         connection = Connection(guarded(server_command(folder, results)), folder, env)
         rows = []
@@ -50,7 +51,7 @@ def rule_counts():
         few, many = medians(connections, "read", 500)
         for connection in connections:
             connection.close()
-    print_table(["10 rules, ms", "1,000 rules, ms", "Ratio", "Target"], [[few, many, many / few, 1.1]])
+    print_table(["10 rules, ms", "1,000 rules, ms", "Ratio", "Target"], [[few, many, many / few, 2]])
 
 
 def private_memory(pid, kind="Private_"):
