@@ -34,6 +34,7 @@ def listening(handle):
 
     server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler)
     server.daemon_threads = True
+    server.socket.listen(256)
     with serving(server):
         yield server.server_address[1]
 

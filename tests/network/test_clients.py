@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.network import lab as lab_servers
+from tests.network.support import echo, listening
 from tests.support import MCPGUARD, NOBODY, PYTHON_TOOLS, ROOT, Account, program, require
 
 CLIENTS = Path(__file__).parent / "clients"
@@ -211,3 +212,29 @@ def test_psql(postgres, mode, me):
     other_site = "host=db.test hostaddr=127.0.0.1 sslmode=require"
     assert refusals(query(other_site, granted)) == {f"--net db.test:{port}"}
     assert query(other_site, granted, f"db.test:{port}")["stdout"] == "t\n"
+
+
+MANY_CONNECTIONS = """
+import socket, sys
+for _ in range(3):
+    connections = [socket.create_connection(("127.0.0.1", int(sys.argv[1]))) for _ in range(200)]
+    for number, connection in enumerate(connections):
+        connection.sendall(bytes([0, number]))
+    print(sum(each.recv(2, socket.MSG_WAITALL) == bytes([0, number]) for number, each in enumerate(connections)))
+    for connection in connections:
+        connection.close()
+"""
+
+
+def test_many_connections_at_once_are_each_served(mode, me):
+    with listening(echo) as port:
+        outcome = confined(me, [sys.executable, "-c", MANY_CONNECTIONS, port], [f"localhost:{port}"], mode)
+    assert outcome["stdout"].split() == ["200"] * 3, outcome
+
+
+def test_a_ceiling_of_the_public_internet_refuses_a_local_grant(me):
+    (me.folder / "ceiling.yaml").write_text("ceiling: {network: ['*']}")
+    call = [MCPGUARD, "call", "get_current_time", '{"timezone": "UTC"}', "-p", me.folder / "ceiling.yaml", "--net"]
+    refused, fitting = (me.run(*call, host, "--", program("mcp-server-time")) for host in ("localhost", "a.example"))
+    assert (refused.returncode, fitting.returncode) == (2, 0), fitting.stderr
+    assert "network access to localhost is outside the ceiling" in refused.stderr

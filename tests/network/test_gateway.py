@@ -7,6 +7,8 @@ import os
 import secrets
 import socket
 import struct
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import Future
@@ -398,3 +400,24 @@ def test_a_database_port_is_dialled_directly_when_the_proxy_will_not_carry_it(pr
 def test_no_proxy(no_proxy, direct):
     proxies = Proxies({"HTTPS_PROXY": "proxy.example:3128", "NO_PROXY": no_proxy})
     assert (proxies.choose(Target(destination("10.0.0.1"), 443, "a.corp.example")) is None) is direct
+
+
+def test_the_gateway_imports_nothing_of_the_sandbox_and_no_dns_library():
+    code = (
+        "import sys, mcpguard.network.gateway;"
+        "print([name for name in ('mcpguard.sandbox', 'pyseccomp', 'ctypes', 'asyncio', 'dns') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_a_reader_that_stalls_holds_up_only_its_own_direction(world, listen):
+    """The far end never reads, so the upload blocks. Its answer must still come through."""
+    done = threading.Event()
+    port = listen(lambda connection: (done.wait(30), connection.sendall(b"answer"), time.sleep(1)))
+    with world.egress(f"localhost:{port}").connect(socket.AF_INET, "127.0.0.1", port) as connection:
+        connection.settimeout(0.3)
+        with pytest.raises(TimeoutError):
+            connection.sendall(bytes(200_000_000))
+        done.set()
+        connection.settimeout(30)
+        assert connection.recv(6) == b"answer"
