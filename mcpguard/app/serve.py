@@ -8,12 +8,12 @@ from mcpguard.app.relay import relay
 from mcpguard.app.startup import Setup, prepare, start_server
 from mcpguard.errors import UsageError
 from mcpguard.sandbox.profile import load_profile
-from mcpguard.transport.http_server.access import Access
+from mcpguard.transport.http_server.access import AccessRules
 from mcpguard.transport.peer import Peer
 
 
 class GuardedServers:
-    def __init__(self, setup: Setup, access: Access) -> None:
+    def __init__(self, setup: Setup, access: AccessRules) -> None:
         _refuse_grants_of_token(setup, access)
         self._setup = setup
         self._access = access
@@ -31,7 +31,7 @@ class GuardedServers:
         await relay(self._setup, host, start_server(self._setup))
 
 
-def _refuse_grants_of_token(setup: Setup, access: Access) -> None:
+def _refuse_grants_of_token(setup: Setup, access: AccessRules) -> None:
     """A server that knew the service's bearer token could act as its client."""
     if access.token is None:
         return

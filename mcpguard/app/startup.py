@@ -94,12 +94,6 @@ def admit(invocation: Invocation, identity: Identity, policy: Policy) -> list[st
     return policy.admit(identity, sandboxed=invocation.sandboxed, log_dir=invocation.log_dir)
 
 
-def policy_for(invocation: Invocation, identity: Identity, principal: Principal | None = None) -> Policy:
-    """Read the policy's files again, for a running session."""
-    files = PolicyFiles.read(invocation.policies, organisation=folders.ORGANISATION)
-    return files.bind(invocation.grants, identity, principal)
-
-
 def _check_flags(invocation: Invocation) -> None:
     if invocation.command and invocation.url:
         raise UsageError("Give either --url or a command, not both.")

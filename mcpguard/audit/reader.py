@@ -49,9 +49,6 @@ class LoggedSession:
         return max(written, self.start.time) < cutoff
 
 
-Session = LoggedSession
-
-
 @dataclass
 class Archive:
     """The logs in some folders."""

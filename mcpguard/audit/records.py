@@ -27,9 +27,6 @@ class LoggedRule(Struct, gc=False):
         return f"{self.id} ({self.file}:{self.line})" if self.line else self.id
 
 
-Rule = LoggedRule
-
-
 class LoggedFinding(Struct, gc=False):
     category: str
     kind: str

@@ -52,12 +52,12 @@ def serve(
 
     warm_up()
     from mcpguard.app.serve import GuardedServers
-    from mcpguard.transport.http_server.access import Access, generated_token_file, read_token
+    from mcpguard.transport.http_server.access import AccessRules, generated_token_file, read_token
     from mcpguard.transport.http_server.listener import listen, serve_http
 
     chosen = None if token_file is None else Path(token_file).expanduser()
     file = None if no_auth else chosen or generated_token_file(setup.identity)
-    access = Access(
+    access = AccessRules(
         token=read_token(file) if file else None,
         token_file=chosen,
         hosts=frozenset(name.lower().partition(":")[0] for name in (host, *allow_host)),

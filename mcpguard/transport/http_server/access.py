@@ -12,7 +12,7 @@ from mcpguard import folders
 from mcpguard.errors import UsageError
 from mcpguard.identity import Identity
 from mcpguard.transport.http_common import read_secret_file
-from mcpguard.transport.http_server.responses import Refused
+from mcpguard.transport.http_server.responses import HttpError
 
 _SHORTEST_TOKEN = 16
 
@@ -36,7 +36,7 @@ def read_token(file: Path) -> bytes:
 
 
 @dataclass(frozen=True, repr=False)
-class Access:
+class AccessRules:
     token: bytes | None
     token_file: Path | None
     """The file of --token-file. None for a generated token."""
@@ -47,9 +47,9 @@ class Access:
         """Refuses a request that a web page could have made."""
         host = headers.get("host", "")
         if not is_our_host(host, self.hosts):
-            raise Refused(403, "This Host is not ours. If it should be, start `serve` with --allow-host.")
+            raise HttpError(403, "This Host is not ours. If it should be, start `serve` with --allow-host.")
         if "origin" in headers and not is_our_origin(headers["origin"], host, self.origins):
-            raise Refused(403, "This Origin may not connect. If it should, start `serve` with --allow-origin.")
+            raise HttpError(403, "This Origin may not connect. If it should, start `serve` with --allow-origin.")
 
     def check_token(self, headers: Mapping[str, str]) -> None:
         if self.token is None:
@@ -57,11 +57,11 @@ class Access:
         scheme, _, offered = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not hmac.compare_digest(offered.strip().encode(), self.token):
             reason = "Send `Authorization: Bearer TOKEN`, with the token from the file that `serve` named at its start."
-            raise Refused(401, reason, headers=[(b"www-authenticate", b'Bearer realm="mcpguard"')])
+            raise HttpError(401, reason, headers=[(b"www-authenticate", b'Bearer realm="mcpguard"')])
 
     def check_message(self, wire: bytes) -> None:
         if self.token and self.token in wire:
-            raise Refused(
+            raise HttpError(
                 400, "The message holds this service's own token, which must not reach the server or the log."
             )
 

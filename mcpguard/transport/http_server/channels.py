@@ -18,7 +18,7 @@ from mcpguard.transport.http_common.headers import (
     UNSUPPORTED_VERSION,
     HeaderMirror,
 )
-from mcpguard.transport.http_server.responses import Refused, Response
+from mcpguard.transport.http_server.responses import HttpError, Response
 from mcpguard.transport.peer import Inbox, Peer
 
 _PROGRESS = "notifications/progress"
@@ -61,7 +61,7 @@ class Channel(Peer):
             if self._inbox and not self._ended:
                 await self._inbox.ready()
             if self._ended or not self._inbox:
-                raise Refused(502, str(self._ended), code=Code.UNANSWERED)
+                raise HttpError(502, str(self._ended), code=Code.UNANSWERED)
         except BaseException:
             await self.__aexit__()
             raise
@@ -126,7 +126,7 @@ class SessionChannel(Channel):
         """Hands a message or batch to the guard. Returns the response to write, or None if no part is a request."""
         requests = {part["id"]: part for part in parts if "method" in part and "id" in part}
         if len(requests) < sum("method" in part and "id" in part for part in parts) or self._pending.keys() & requests:
-            raise Refused(400, "A request with this id is still in flight.")
+            raise HttpError(400, "A request with this id is still in flight.")
         response = Response(inbox.limit, due=len(requests), streams=line.startswith(b"["))
         self._pending.update((id, _OpenRequest(request, response)) for id, request in requests.items())
         inbox.message(line)

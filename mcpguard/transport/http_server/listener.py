@@ -10,7 +10,7 @@ import uvicorn
 
 from mcpguard.errors import GuardError
 from mcpguard.transport import memory
-from mcpguard.transport.http_server.access import Access
+from mcpguard.transport.http_server.access import AccessRules
 from mcpguard.transport.http_server.routes import Application
 from mcpguard.transport.http_server.sessions import Servers, Sessions
 
@@ -30,7 +30,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def serve_http(
-    servers: Servers, access: Access, listener: socket.socket, *, max_sessions: int, idle_timeout: float
+    servers: Servers, access: AccessRules, listener: socket.socket, *, max_sessions: int, idle_timeout: float
 ) -> None:
     async def main() -> None:
         async with anyio.create_task_group() as tasks:

@@ -24,7 +24,7 @@ _STREAM_HEADERS = [
 ]
 
 
-class Refused(Exception):
+class HttpError(Exception):
     """A request that ends at the HTTP layer, with a JSON-RPC error as its body."""
 
     def __init__(

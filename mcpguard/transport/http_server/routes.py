@@ -10,8 +10,8 @@ from mcpguard.protocol.messages import Code, Remains, classify, member
 from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
 from mcpguard.transport.http_common.headers import SESSION_HEADER, VERSION_HEADER
 from mcpguard.transport.http_common.sse import EVENT_STREAM
-from mcpguard.transport.http_server.access import Access
-from mcpguard.transport.http_server.responses import Receive, Refused, Scope, Send, respond
+from mcpguard.transport.http_server.access import AccessRules
+from mcpguard.transport.http_server.responses import HttpError, Receive, Scope, Send, respond
 from mcpguard.transport.http_server.sessions import Sessions
 
 _MAX_HELD, _SMALL = 128 * 2**20, 64 * 1024
@@ -21,7 +21,7 @@ _LEGACY_ONLY = frozenset({"initialize", "logging/setLevel", "resources/subscribe
 
 
 class Application:
-    def __init__(self, sessions: Sessions, access: Access) -> None:
+    def __init__(self, sessions: Sessions, access: AccessRules) -> None:
         self._sessions = sessions
         self._access = access
         self._held = 0
@@ -30,8 +30,8 @@ class Application:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await self._route(scope["method"], scope["path"], _headers(scope), receive, send)
-        except Refused as refused:
-            await refused.write(send)
+        except HttpError as error:
+            await error.write(send)
         except Exception as error:  # uvicorn answers 500, but would print text that could quote an unchecked message
             diagnostics.crash("an HTTP request crashed", error)
             tell_user(f"an HTTP request failed with {type(error).__name__}")
@@ -43,12 +43,12 @@ class Application:
             await respond(send, 200, encode(state))
             return
         if path not in ("/mcp", "/mcp/"):
-            raise Refused(404, "The endpoint is /mcp.")
+            raise HttpError(404, "The endpoint is /mcp.")
         self._access.check_token(headers)
         if method == "POST":
             await self._post(headers, receive, send)
         elif method not in ("GET", "DELETE") or SESSION_HEADER not in headers or _names_modern(headers):
-            raise Refused(405, "Use POST. Only a session has GET and DELETE.", headers=[(b"allow", b"POST")])
+            raise HttpError(405, "Use POST. Only a session has GET and DELETE.", headers=[(b"allow", b"POST")])
         elif method == "GET":
             await self._listen(headers[SESSION_HEADER], receive, send)
         else:
@@ -64,7 +64,7 @@ class Application:
             while True:
                 event = await receive()
                 if event["type"] != "http.request":
-                    raise Refused(400, "The body was cut short.")
+                    raise HttpError(400, "The body was cut short.")
                 self._held += body.write(event["body"])
                 _check_size(body.tell(), limit, self._held)
                 if not event["more_body"]:
@@ -84,9 +84,9 @@ class Application:
             elif _is_initialize(message):
                 await self._initialize(message, wire, receive, send)
             else:
-                raise Refused(400, "Send `initialize` first, and then its Mcp-Session-Id with every message.")
-        except Refused as refused:
-            refused.id = message.get("id") if "method" in member(message) else None
+                raise HttpError(400, "Send `initialize` first, and then its Mcp-Session-Id with every message.")
+        except HttpError as error:
+            error.id = message.get("id") if "method" in member(message) else None
             raise
 
     async def _initialize(self, request: Object, wire: bytes, receive: Receive, send: Send) -> None:
@@ -114,15 +114,15 @@ class Application:
 
     async def _post_modern(self, request: Json, headers: dict[str, str], receive: Receive, send: Send) -> None:
         if "method" not in member(request):
-            raise Refused(400, "In this revision, the body must be one request or notification.")
+            raise HttpError(400, "In this revision, the body must be one request or notification.")
         if "id" not in request:
             # The revision has none for a server, and a cancellation could name another client's request.
             await respond(send, 202)
             return
         if fault := self._sessions.mirror.fault(request, headers):
-            raise Refused(400, fault)
+            raise HttpError(400, fault)
         if request["method"] in _LEGACY_ONLY:
-            raise Refused(404, f"This revision has no `{request['method']}`.", code=Code.METHOD_NOT_FOUND)
+            raise HttpError(404, f"This revision has no `{request['method']}`.", code=Code.METHOD_NOT_FOUND)
         channel = self._sessions.shared()
         async with channel as inbox:
             id, response = channel.post(inbox, request)
@@ -155,20 +155,20 @@ def _is_initialize(message: Json) -> bool:
 def _check_media_types(content_type: str, accept: str) -> None:
     # A page can post any other type across sites without asking first.
     if content_type.partition(";")[0].strip().lower() != "application/json":
-        raise Refused(415, "Send Content-Type: application/json.")
+        raise HttpError(415, "Send Content-Type: application/json.")
     accepted = {item.partition(";")[0].strip() for item in accept.lower().split(",")}
     for needed in ("application/json", EVENT_STREAM):
         if accepted.isdisjoint({needed, f"{needed.partition('/')[0]}/*", "*/*"}):
-            raise Refused(406, f"Send Accept: application/json, {EVENT_STREAM}.")
+            raise HttpError(406, f"Send Accept: application/json, {EVENT_STREAM}.")
 
 
 def _check_size(size: int, limit: int, held: int) -> None:
     if size > limit:
-        raise Refused(413, f"The message is larger than limits.message_size ({limit:,} bytes).", code=Code.REFUSED)
+        raise HttpError(413, f"The message is larger than limits.message_size ({limit:,} bytes).", code=Code.REFUSED)
     # Small messages always pass: a cancellation or the user's answer is what ends an open request.
     if size > _SMALL and held - size > _MAX_HELD:
         reason = f"Requests of more than {_MAX_HELD // 2**20} MiB in all are still open. Wait for their answers."
-        raise Refused(503, reason, code=Code.REFUSED)
+        raise HttpError(503, reason, code=Code.REFUSED)
 
 
 def _parse(body: bytes) -> tuple[Json, bytes]:
@@ -180,8 +180,8 @@ def _parse(body: bytes) -> tuple[Json, bytes]:
         for part in message if is_batch else [message]:
             classify(part)
     except Malformed as fault:
-        refused = Refused(400, f"The message was refused: {fault}.", code=code)
+        error = HttpError(400, f"The message was refused: {fault}.", code=code)
         remains = Remains.of_bytes(body[:1024], body[-1024:])
-        refused.id = None if remains.is_response else remains.id
-        raise refused from None
+        error.id = None if remains.is_response else remains.id
+        raise error from None
     return message, wire

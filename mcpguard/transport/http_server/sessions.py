@@ -13,7 +13,7 @@ from mcpguard.notices import redactor, tell_user
 from mcpguard.protocol.messages import Code
 from mcpguard.transport.http_common.headers import HeaderMirror
 from mcpguard.transport.http_server.channels import Channel, SessionChannel, SharedChannel
-from mcpguard.transport.http_server.responses import Refused
+from mcpguard.transport.http_server.responses import HttpError
 from mcpguard.transport.peer import Peer
 
 # Many clients leave without a word. When all places are taken, a session unused for this long gives up its own.
@@ -61,7 +61,7 @@ class Sessions:
     def find(self, id: str) -> SessionChannel:
         running = self._running.get(id)
         if not running or not isinstance(running.channel, SessionChannel):
-            raise Refused(404, "This session has ended. Start a new one with `initialize`.")
+            raise HttpError(404, "This session has ended. Start a new one with `initialize`.")
         return running.channel
 
     def shared(self) -> SharedChannel:
@@ -88,7 +88,7 @@ class Sessions:
 
     def _start(self, channel: _Kind) -> tuple[str, _Kind]:
         if self._is_closed:
-            raise Refused(503, "This service is shutting down.", code=Code.UNANSWERED)
+            raise HttpError(503, "This service is shutting down.", code=Code.UNANSWERED)
         if len(self._running) >= self._max_sessions:
             self._make_room()
         id = secrets.token_hex(16)
@@ -100,7 +100,7 @@ class Sessions:
         idle, id = max((running.channel.idle_for(), id) for id, running in self._running.items())
         if idle < _IDLE_WHEN_FULL:
             reason = f"All {self._max_sessions} sessions are in use. End one, or raise --max-sessions."
-            raise Refused(503, reason, code=Code.REFUSED, headers=[(b"retry-after", b"%d" % _IDLE_WHEN_FULL)])
+            raise HttpError(503, reason, code=Code.REFUSED, headers=[(b"retry-after", b"%d" % _IDLE_WHEN_FULL)])
         self.end(id)
 
     async def _run(self, id: str, running: _Running) -> None:

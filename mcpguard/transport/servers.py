@@ -1,3 +1,0 @@
-from mcpguard.app.startup import start_server as start
-
-__all__ = ["start"]
