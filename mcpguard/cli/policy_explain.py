@@ -14,8 +14,8 @@ from mcpguard.policy.engine import Policy
 from mcpguard.policy.layers import Layer
 from mcpguard.policy.load.sources import shipped_names
 from mcpguard.policy.loading import load_policy
+from mcpguard.policy.match.rules import HINT_DEFAULTS, Rule
 from mcpguard.policy.model import CATEGORIES, ContentRules, Decision, Effect
-from mcpguard.policy.rules import HINT_DEFAULTS, Rule
 from mcpguard.protocol.wire import Json, Malformed, Object, parse
 
 

@@ -16,10 +16,10 @@ from mcpguard.network.access import fits_under
 from mcpguard.network.hosts import HostGrant
 from mcpguard.policy.globs import GlobSet, literal_start
 from mcpguard.policy.match.index import RuleIndex, RuleSet
+from mcpguard.policy.match.rules import Arguments, Hints, hints_of
 from mcpguard.policy.match.servers import Scope, ServerList
 from mcpguard.policy.match.spelling import fold, is_within, name_readings
 from mcpguard.policy.model import ALLOWED, Decision, Definition, Effect, Facts, Kind, RuleRef, decision, strictest
-from mcpguard.policy.rules import Arguments, Hints, hints_of
 from mcpguard.principal import Principal
 
 if TYPE_CHECKING:
@@ -49,10 +49,6 @@ class Layer:
 
     def applies(self, identity: Identity | None, principal: Principal) -> bool:
         return all(scope.applies(identity, principal) for scope in self.scopes)
-
-    @property
-    def rulebook(self) -> RuleIndex:
-        return self.rules
 
     def enforced(self) -> Self:
         """The layer as it will judge calls once it no longer observes."""

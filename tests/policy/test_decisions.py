@@ -272,5 +272,7 @@ def test_names_from_a_peer_do_not_pile_up(load):
 )
 def test_a_thousand_like_rules_on_one_tool_are_tried_as_one_list(matcher, monkeypatch):
     policy = in_memory({"deny": [{"tool": "*", "arguments": {"**": matcher(n), "k": "same"}} for n in range(1000)]})
-    monkeypatch.setattr("mcpguard.policy.rules.Rule.may_match", lambda rule, call: pytest.fail(f"tried {rule.ref}"))
+    monkeypatch.setattr(
+        "mcpguard.policy.match.rules.Rule.may_match", lambda rule, call: pytest.fail(f"tried {rule.ref}")
+    )
     assert effect(policy, "t", {"k": "same", "n": 1, "url": "https://example.com"}) == "allow"

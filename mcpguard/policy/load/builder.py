@@ -12,9 +12,9 @@ from mcpguard.policy.load.conditions import condition
 from mcpguard.policy.load.document import Document, error_at
 from mcpguard.policy.load.sources import FileStamp, PolicyFile, file_stamp
 from mcpguard.policy.match.index import Default, RuleIndex
+from mcpguard.policy.match.rules import Budget, Rule
 from mcpguard.policy.match.servers import Audience, Scope, ServerList, ServerPattern
 from mcpguard.policy.model import KINDS, Effect, Kind, RuleRef, Source
-from mcpguard.policy.rules import Budget, Rule
 
 _MAX_EXTENDS_DEPTH = 32
 _MAX_LAYERS = 2000

@@ -10,8 +10,8 @@ from mcpguard.policy.load import schema
 from mcpguard.policy.load.sources import PolicyFile
 from mcpguard.policy.match import matchers
 from mcpguard.policy.match.matchers import AllOf, Constant, Folder, Matcher, Not, PathBase
+from mcpguard.policy.match.rules import Condition
 from mcpguard.policy.match.selectors import Selector
-from mcpguard.policy.rules import Condition
 
 _MAX_CONDITION_TEXT = 200
 

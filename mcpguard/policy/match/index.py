@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 from mcpguard.policy.globs import GlobSet, escape, is_literal, may_overlap
 from mcpguard.policy.match.matchers import ListMatcher, Truth
+from mcpguard.policy.match.rules import Arguments, Condition, Hints, Rule
 from mcpguard.policy.match.spelling import fold, name_readings, plain_uri, uri_readings
 from mcpguard.policy.model import ALLOWED, KINDS, Decision, Effect, Kind, RuleRef, decision
-from mcpguard.policy.rules import Arguments, Condition, Hints, Rule
 
 _MAX_RULES_CITED = 5
 _MAX_NAME_LENGTH = 1 << 16  # a URI has dozens of readings; past this, every deny and ask rule applies to it
@@ -64,7 +64,6 @@ class RuleSet:
         self._allow_if_approved = [rule for rule in exact if rule.effect is Effect.ASK]
         self._default = default
         self.reads_arguments = any(rule.conditions for rule in (*loose, *exact))
-        self.is_fixed = not self.reads_arguments
         self.is_constant = all(rule.is_unconditional and not rule.budgets for rule in (*loose, *exact))
         """Whether every call gets the same decision."""
 
@@ -207,8 +206,6 @@ class RuleIndex:
         loose = tuple(rule for rule in self.restricting(kind, name) if rule.hints <= hints)
         exact = tuple(rule for rule in self._names[kind].exact(name) if not rule.excepts(name, in_any_spelling=True))
         return self._rule_set(loose, exact, self.defaults.get(kind))
-
-    plan = rule_set
 
     def can_fill(self, template: str) -> bool:
         """Whether some URI made from a resource template could be read."""
