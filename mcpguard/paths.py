@@ -7,8 +7,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-CACHES = ("go", "nltk_data", "scikit_learn_data")
-"""Those that programs keep in the home without a leading dot."""
 _MAX_LINKS = 40  # as in the kernel
 
 
@@ -47,3 +45,16 @@ def trace(path: str, target_of: "Callable[[str], str | None]" = link_target) -> 
         real = "/" if target.startswith("/") else real
         pending += target.split("/")[::-1]
     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+
+
+def remove_folder(top: str) -> None:
+    """Removes also what a server has locked, or nested too deep for shutil. The server must have ended."""
+    try:
+        os.rmdir(top)
+    except FileNotFoundError:
+        pass
+    except OSError:
+        # Folders only: a file here may be a hard link to one of the user's. find needs a working directory
+        # that it can enter.
+        script = r'cd /; find "$0" -type d ! -perm -700 -exec chmod u+rwx {} \; ; rm -rf "$0"'
+        os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", script, os.path.abspath(top)], {"PATH": os.defpath}), 0)

@@ -10,7 +10,7 @@ read:
   - /var/cache/fontconfig
   - ~/.cache/ms-playwright
 
-# Each of Chromium's processes reads its own entry. This shows other programs' command lines, though not their variables.
+# Chromium opens this folder. The entries of other programs stay closed.
 read_without_mounts:
   - /proc
 
@@ -18,3 +18,4 @@ namespaces: true
 
 memory_mib: 8192
 processes: 1024
+disk_mib: 16384

@@ -1,6 +1,6 @@
 # Fits most servers. Other profiles extend it: their lists append, and their other values override.
 
-# The system's files, read-only. What this machine lacks is skipped.
+# The system's files, read-only. What this machine lacks is skipped, and `*` is a wildcard.
 read:
   - /usr
   - /bin
@@ -15,7 +15,10 @@ read:
   - /etc/fonts
   - /etc/gitattributes
   - /etc/gitconfig
+  - /etc/.java
+  - /etc/java*
   - /etc/ld.so.cache
+  - /etc/locale.alias
   - /etc/localtime
   - /etc/mime.types
   - /etc/os-release
@@ -24,6 +27,7 @@ read:
   - /etc/pki/tls/certs
   - /etc/pki/tls/openssl.cnf
   - /etc/protocols
+  - /etc/python3*
   - /etc/services
   - /etc/ssl/cert.pem
   - /etc/ssl/certs
@@ -34,13 +38,10 @@ read:
 # With mounts these are generated, private or absent. Without, they exist, and programs crash on what they cannot read.
 read_without_mounts:
   - /etc/gai.conf
-  - /etc/group
   - /etc/host.conf
   - /etc/hosts
   - /etc/nsswitch.conf
-  - /etc/passwd
   - /etc/resolv.conf
-  - /proc/self # the server's first process only: all of /proc would show other programs' command lines
   - /proc/cpuinfo
   - /proc/filesystems
   - /proc/loadavg
@@ -82,3 +83,6 @@ namespaces: false
 # For the whole tree, unless the policy sets sandbox.limits.
 memory_mib: 4096
 processes: 512
+
+# For the private folders together. The temp folders may take an eighth of it.
+disk_mib: 4096

@@ -34,3 +34,4 @@ netlink: false
 
 memory_mib: 2048
 processes: 64
+disk_mib: 2048

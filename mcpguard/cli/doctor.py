@@ -1,20 +1,21 @@
 """`mcpguard doctor`."""
 
 import os
+import sys
 from typing import Any
 
 import click
 
 from mcpguard.cli.output import print_json, print_table
 from mcpguard.errors import GuardError
-from mcpguard.sandbox import machine
-from mcpguard.sandbox.trial import prove_walls
+from mcpguard.grants import Grants
+from mcpguard.launch.parsing import parse_command
+from mcpguard.launch.programs import resolve_program
+from mcpguard.sandbox.linux import machine
+from mcpguard.sandbox.linux.selftest import prove_walls
 from mcpguard.terminal import printable
 
-_WITHOUT_BUBBLEWRAP = (
-    "Servers are still confined, but one will not start if its grants hold a protected file, such as .env or a "
-    "writable .git, or mcpguard's own files."
-)
+_WITHOUT_BUBBLEWRAP = "Servers are confined as strictly, but cannot write in /tmp or listen on a port of their own."
 
 
 @click.command()
@@ -35,9 +36,10 @@ def _examine() -> dict[str, Any]:
         report["landlock_abi"] = machine.landlock_abi()
         bubblewrap = machine.find_bubblewrap([os.getcwd()], afresh=True)
         report["bubblewrap"] = bubblewrap._asdict()
-        proofs = prove_walls(with_protect=bubblewrap.path is not None)
+        python = parse_command([os.path.realpath(sys.executable)], "doctor")
+        proofs = prove_walls(resolve_program(python, Grants(), confined=True, report=lambda _: None))
     except (GuardError, OSError) as error:
-        has_bubblewrap = report["bubblewrap"] and report["bubblewrap"]["path"]
+        has_bubblewrap = report["bubblewrap"] and report["bubblewrap"]["path"] and "bubblewrap failed" in str(error)
         advice = "\nSet MCPGUARD_BUBBLEWRAP=off to confine servers without bubblewrap." if has_bubblewrap else ""
         return report | {"error": f"{error}{advice}"}
     return report | {"ok": all(proof.stopped for proof in proofs), "walls": [proof._asdict() for proof in proofs]}

@@ -1,4 +1,4 @@
-"""The server's variables, and the files that tell it who it is."""
+"""The variables that a confined server gets."""
 
 import os
 import subprocess
@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from mcpguard.grants import Grants
 from mcpguard.network import settings as network
-from mcpguard.sandbox.machine import trusted_program
-from mcpguard.sandbox.plan import Plan
+from mcpguard.paths import is_under
 from mcpguard.sandbox.program import Program
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
@@ -29,13 +28,15 @@ class Environment(NamedTuple):
 
 
 def clean_environment(
-    program: Program, grants: Grants, plan: Plan, cwd: str, caller: Mapping[str, str], untrusted: Sequence[str]
+    program: Program, grants: Grants, home: str, private_home: str, temp: str, cwd: str, *, untrusted: Sequence[str]
 ) -> Environment:
+    """`home` is the private one, unless the user's own is granted."""
+    caller = os.environ
     variables = {name: caller[name] for name in _LOCALE if name in caller}
-    variables |= {"PATH": os.pathsep.join([*program.path, *_SYSTEM_PATH]), "HOME": plan.home, "TMPDIR": plan.temp}
-    variables |= {"USER": user_name(caller), "LOGNAME": user_name(caller), "PWD": cwd}
-    if plan.home != plan.private_home:
-        variables |= {f"XDG_{kind}_HOME": f"{plan.private_home}/{folder}" for kind, folder in _XDG.items()}
+    variables |= {"PATH": os.pathsep.join([*program.path, *_SYSTEM_PATH]), "HOME": home, "TMPDIR": temp}
+    variables |= {"USER": _user_name(caller), "LOGNAME": _user_name(caller), "PWD": cwd}
+    if home != private_home:
+        variables |= {f"XDG_{kind}_HOME": f"{private_home}/{folder}" for kind, folder in _XDG.items()}
     variables |= network.environment(grants.network, caller) | _git_settings(grants, caller, untrusted)
     given = {**program.env, **{name: caller[name] for name in grants.env if name in caller}, **grants.settings}
     variables |= given
@@ -43,13 +44,18 @@ def clean_environment(
     return Environment(variables, given, sorted(set(caller) - set(variables)), unset)
 
 
-def user_name(caller: Mapping[str, str]) -> str:
+def _user_name(caller: Mapping[str, str]) -> str:
     return caller.get("USER") or caller.get("LOGNAME") or ("user" if os.getuid() else "root")
 
 
-def account_files(user: tuple[int, int], environment: Environment) -> dict[str, str]:
-    name, home = environment.variables["USER"], environment.variables["HOME"]
-    return {"passwd": f"{name}:x:{user[0]}:{user[1]}::{home}:/bin/sh\n", "group": f"{name}:x:{user[1]}:\n"}
+def trusted_program(name: str, untrusted: Sequence[str]) -> str | None:
+    """A program to run outside the sandbox: the system's, else one on PATH that is not in an `untrusted` folder."""
+    for folder in (*reversed(_SYSTEM_PATH), *filter(os.path.isabs, os.get_exec_path())):
+        path = os.path.realpath(f"{folder}/{name}")
+        is_suspect = folder not in _SYSTEM_PATH and any(is_under(each, untrusted) for each in (path, folder))
+        if not is_suspect and os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    return None
 
 
 def _git_settings(grants: Grants, caller: Mapping[str, str], untrusted: Sequence[str]) -> dict[str, str]:

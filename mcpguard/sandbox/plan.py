@@ -1,200 +1,272 @@
-"""Decides what the server sees of the file system. Pure: `survey` has looked at the disk already."""
+"""Decides what a server gets, in terms that hold on any system, and refuses grants that cannot be honoured."""
 
+import glob
 import os
+import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from enum import IntEnum
-from typing import Literal, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
-from mcpguard.paths import is_under, lineage
-from mcpguard.sandbox.protect import Entry
+import platformdirs
 
-FRESH = ("/proc", "/dev")
-"""With mounts, the server gets its own."""
-_SECOND_TEMP = "/run/temp"
+from mcpguard import folders
+from mcpguard.errors import GuardError, UsageError
+from mcpguard.grants import Grants
+from mcpguard.network import settings as network
+from mcpguard.paths import is_under, remove_folder, trace
+from mcpguard.sandbox import homes, protect
+from mcpguard.sandbox.environment import Environment, clean_environment
+from mcpguard.sandbox.profile import Profile, load_profile
+from mcpguard.sandbox.program import Program
+from mcpguard.sandbox.server import import_path
+
+_KERNEL_SETTINGS = ("/proc", "/sys")
+_GLOBAL_NPM_SETTINGS = ("/usr/etc/npmrc", "/usr/local/etc/npmrc")  # the one secret that is often kept under /usr
+_FILE_URL = re.compile(r"\A(?:file:(?://)?|(?:sqlite|duckdb)[\w+]*:/{0,3})([^?]*).*")
 
 
-class Access(IntEnum):
-    NONE = 0
-    READ = 1
-    WRITE = 2
+class Limits(NamedTuple):
+    memory: int
+    processes: int
+    disk: int
 
 
-class Survey(NamedTuple):
-    """Real paths, all."""
+class Confinement(NamedTuple):
+    """All paths are real: `links` holds the symlinks by which the user and the program reach them."""
 
-    system: tuple[str, ...]
-    """The profile's and the program's own files."""
-    storage: tuple[str, ...]
-    """Where the program writes beside its code."""
-    read: tuple[str, ...]
-    write: tuple[str, ...]
-    links: Mapping[str, str]
-    """The symlinks that lead to any of those."""
-    entries: tuple[Entry, ...]
-    forbidden: tuple[str, ...]
+    grants: Grants
+    profile: Profile
+    limits: Limits
+    environment: Environment
+    system: list[str]
+    """Readable: the profile's files and the program's runtime."""
+    storage: list[str]
+    """Writable: where the program keeps data beside its code."""
+    read: list[str]
+    write: list[str]
+    links: dict[str, str]
+    hidden: list[str]
+    read_only: list[str]
+    """mcpguard's own files, with `own_links` the symlinks that lead to them."""
+    own_links: list[str]
     real_home: str
-    private_home: str
-    temp: str
-    cwd: str
-    mentioned: tuple[str, ...] = ()
-    """What its command and variables name, without a grant."""
-    kept: tuple[str, ...] = ()
-    """The names in its private home that look like the user's files."""
-
-
-class Mount(NamedTuple):
-    path: str
-    kind: Literal["read", "write", "link", "empty", "closed"]
-    """An empty folder can be listed and a closed one cannot. Both are read-only, and may hold further mounts."""
-    source: str = ""
+    home: str
+    home_links: dict[str, str]
+    saved_in_home: tuple[str, ...]
+    scratch: str
+    ungranted: list[str]
+    """The paths that its command and variables name, without a grant."""
+    untrusted: list[str]
+    """Folders from which nothing may run outside the sandbox."""
+    learn: bool
 
 
 class Plan(NamedTuple):
-    read: tuple[str, ...]
-    write: tuple[str, ...]
-    """For Landlock, as the server names them."""
-    home: str
-    private_home: str
-    temp: str
-    """Where the server finds each."""
-    mounts: tuple[Mount, ...]
-    """Outermost first."""
-    masks: tuple[Entry, ...]
-    pins: Mapping[str, list[str]]
-    """By writable mount: the folders and links in it that must keep their names, or a mask would guard nothing."""
-    forbidden: tuple[str, ...]
-    sealed: tuple[str, ...]
-    """Mentioned paths that fall into a private folder, where they must not be created."""
-    holes: tuple[Entry, ...]
-    """The entries that only mounts can enforce."""
+    program: Program
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    confinement: Confinement | None
+
+    @property
+    def given(self) -> Mapping[str, str]:
+        """The variables that the server gets beyond the basics."""
+        return self.confinement.environment.given if self.confinement else self.env
 
 
-class _Layer(NamedTuple):
-    path: str
-    access: Access
-    is_hosts: bool = True
+def plan_unconfined(program: Program, grants: Grants, *, cwd: str | None = None) -> Plan:
+    env = {**os.environ, **program.env, **grants.settings, **({"PWD": program.cwd} if program.cwd else {})}
+    return Plan(program, list(program.argv), env, program.cwd or cwd or os.getcwd(), None)
 
 
-class _View:
-    """The layers laid so far, each over those above it in the tree."""
+def plan_confined(
+    program: Program,
+    grants: Grants,
+    *,
+    home: Path,
+    guarded: Sequence[str] = (),
+    untrusted: Sequence[str] = (),
+    learn: bool = False,
+    cwd: str | None = None,
+) -> Plan:
+    """`home` is its private one. `guarded` are never writable. Nothing else in our own folders can be granted."""
+    cwd = cwd or os.getcwd()
+    untrusted = [*untrusted, cwd, *grants.read, *grants.write, *program.write, str(folders.data())]
+    cwd = os.path.realpath(program.cwd or cwd)
+    profile = load_profile(grants.profile)
+    links: dict[str, str] = {}
+    read, write = _granted_paths(grants, links)
+    hidden, read_only, own_links = _own_paths(guarded, read, write)
+    system = _real(filter(os.path.exists, [*_system_paths(profile, grants), *program.read]), links)
+    storage = _real(filter(os.path.exists, program.write), links)
 
-    def __init__(self) -> None:
-        self._layers = {"/": _Layer("/", Access.NONE, is_hosts=False)}
-
-    def lay(self, layer: _Layer) -> None:
-        self._layers[layer.path] = layer
-
-    def at(self, path: str) -> _Layer:
-        return next(self._layers[each] for each in lineage(path) if each in self._layers)
-
-    def access(self, path: str) -> Access:
-        """To the host's file at `path`."""
-        layer = self.at(path)
-        return layer.access if layer.is_hosts else Access.NONE
-
-
-def make_plan(survey: Survey, *, mounts: bool) -> Plan:
-    granted = (*survey.read, *survey.write)
-    home_is_granted = is_under(survey.real_home, granted)
-    home_is_usable = survey.real_home not in ("/", "/tmp", *survey.system) and not is_under(survey.real_home, FRESH)
-    # A user who points the server at their home or /tmp means the real one. `~` must still lead to grants, though.
-    home_is_users = survey.real_home in survey.mentioned and _is_apart(survey.real_home, *granted)
-    tmp_is_users = survey.cwd == "/tmp" or is_under("/tmp", survey.mentioned)
-    stands_in = mounts and home_is_usable and not (home_is_granted or home_is_users)
-    private_home = survey.real_home if stands_in else survey.private_home
-    free = [path for path in ("/tmp", _SECOND_TEMP)[tmp_is_users:] if mounts and not is_under(path, granted)]
-    temp = free[0] if free else survey.temp
-
-    readable, writable = (*survey.system, *survey.read), (*survey.storage, *survey.write)
-    wanted = [Mount(private_home, "write", survey.private_home), Mount(temp, "write", survey.temp)]
-    wanted += [Mount(path, "read", path) for path in readable]
-    wanted += [Mount(path, "write", path) for path in writable]
-    if mounts:
-        # Else what it saves by a relative path, or beside its code or a grant, would vanish into its private folders.
-        opened = (*readable, *writable)
-        above = {folder for path in (*opened, survey.cwd) for folder in lineage(path)[1:]}
-        beside = {each for each in above if _is_users(each, private_home, temp) and _is_apart(each, private_home, temp)}
-        outermost = sorted(folder for folder in beside if os.path.dirname(folder) not in beside)
-        wanted += [
-            Mount(folder, "empty")
-            for folder in dict.fromkeys([survey.cwd, *outermost])
-            if not is_under(folder, (*opened, *FRESH)) and _is_apart(folder, private_home, temp)
-        ]
-        given_up = {survey.real_home: home_is_users and home_is_usable, "/tmp": tmp_is_users}
-        wanted += [Mount(path, "empty") for path in given_up if given_up[path] and not is_under(path, opened)]
-
-    view = _View()
-    laid, masks = _lay(view, wanted, survey.entries)
-    laid += [Mount(link, "link", target) for link, target in survey.links.items() if not view.access(link)]
-    holders = {folder for mount in laid for folder in lineage(mount.path)[1:]}
-    closed = [mask for mask in masks if mask.hidden and mask.path in holders]
-    laid += [Mount(mask.path, "closed") for mask in closed]
-
-    pins: dict[str, list[str]] = {}
-    holes = list(masks)
-    for entry in survey.entries:
-        for root, pinned in _renamable(view, entry):
-            pins.setdefault(root, []).append(pinned)
-            holes.append(entry)
-    return Plan(
-        read=readable,
-        write=(*writable, private_home, temp),
-        home=survey.real_home if mounts and home_is_granted else private_home,
-        private_home=private_home,
-        temp=temp,
-        mounts=tuple(sorted(laid, key=lambda mount: mount.path.split("/"))) if mounts else (),
-        masks=tuple(mask for mask in masks if mask not in closed),
-        pins={root: sorted(set(pinned), reverse=True) for root, pinned in pins.items()},
-        forbidden=tuple(path for path in survey.forbidden if view.access(path) is Access.WRITE),
-        sealed=tuple(
-            path
-            for path in survey.mentioned
-            if is_under(os.path.dirname(path), [private_home, temp]) and path not in holders
+    (real_home,) = _real([os.path.abspath(os.path.expanduser("~"))], links)
+    own_home = os.path.realpath(folders.private(home))
+    has_real_home = is_under(real_home, [*read, *write])
+    # Hosts start us without a shell, and the server would take a `~` for its private home.
+    argv = [program.argv[0], *map(_with_real_home, program.argv[1:])]
+    grants_as_typed = [*grants.read, *grants.write, *read, *write, *_in_home(profile)]
+    scratch = homes.make_scratch()
+    try:
+        home_links = {} if has_real_home else homes.link_grants(own_home, real_home, grants_as_typed)
+        places = (real_home if has_real_home else own_home), own_home, homes.temp_in(scratch), cwd
+        environment = clean_environment(program, grants, *places, untrusted=[cwd, *untrusted])
+    except OSError as error:
+        remove_folder(scratch)
+        raise GuardError(f"cannot prepare the server's private home: {error}") from None
+    env = environment.variables | {name: _with_real_home(value) for name, value in environment.given.items()}
+    confinement = Confinement(
+        grants=grants,
+        profile=profile,
+        limits=Limits(
+            _limit(grants.memory, profile.memory_mib << 20, grants.memory_ceiling),
+            _limit(grants.processes, profile.processes, grants.processes_ceiling),
+            _limit(grants.disk, profile.disk_mib << 20, grants.disk_ceiling),
         ),
-        holes=tuple(dict.fromkeys(holes)),
+        environment=environment,
+        system=system,
+        storage=storage,
+        read=read,
+        write=write,
+        links=links,
+        hidden=hidden,
+        read_only=read_only,
+        own_links=own_links,
+        real_home=real_home,
+        home=own_home,
+        home_links=home_links,
+        saved_in_home=homes.saved_names(own_home),
+        scratch=scratch,
+        ungranted=[
+            path
+            for path in named_paths([*argv[1:], *(env[name] for name in environment.given)], cwd)
+            if not is_under(path, [*read, *write, *system, *storage, own_home, scratch, "/dev", "/proc"])
+        ],
+        untrusted=[cwd, *untrusted],
+        learn=learn,
     )
+    return Plan(program, argv, env, cwd, confinement)
 
 
-def _is_users(folder: str, private_home: str, temp: str) -> bool:
-    """Whether a private folder would stand in for it. The home's dot folders are where a server keeps its own state."""
-    return is_under(folder, [private_home, temp]) and not folder.startswith(f"{private_home}/.")
+def named_paths(words: Iterable[str], cwd: str) -> list[str]:
+    """The real paths that arguments or variables name, whether they exist or not."""
+    values = [_FILE_URL.sub(r"\1", word.partition("?")[0].rpartition("=")[2]) for word in words]
+    paths = [value for value in values if value and f"{value}/".startswith(("/", "./", "../")) and "\0" not in value]
+    return list(dict.fromkeys(os.path.realpath(os.path.join(cwd, path)) for path in paths))
 
 
-def _is_apart(folder: str, *paths: str) -> bool:
-    return not any(is_under(each, [folder]) for each in paths)
+def _with_real_home(word: str) -> str:
+    name, equals, value = word.rpartition("=")
+    return name + equals + os.path.expanduser(value) if f"{value}/".startswith("~/") else word
 
 
-def _lay(view: _View, wanted: Iterable[Mount], entries: Iterable[Entry]) -> tuple[list[Mount], list[Entry]]:
-    """Keep the mounts that add access, and the entries that take some away."""
-    mounts: dict[str, Mount] = {}
-    masks: dict[str, Entry] = {}
-    steps: list[Mount | Entry] = [*wanted, *entries]
-    for step in sorted(steps, key=lambda step: step.path.split("/")):
-        if isinstance(step, Entry):
-            access = Access.NONE if step.hidden else Access.READ
-            if view.access(step.path) > access:
-                masks[step.path] = step
-                view.lay(_Layer(step.path, access))
-        else:
-            access = Access.WRITE if step.kind == "write" else Access.READ
-            is_hosts = step.source == step.path
-            if not is_hosts or view.access(step.path) < access:
-                mounts[step.path] = step
-                view.lay(_Layer(step.path, access, is_hosts))
-    return list(mounts.values()), list(masks.values())
+def _limit(stated: int | None, usual: int, ceiling: int | None) -> int:
+    return stated or min(usual, ceiling or usual)
 
 
-def _renamable(view: _View, entry: Entry) -> Iterable[tuple[str, str]]:
-    """Each name on the way to `entry` that the server could change, with the writable mount that it lies in."""
-    for start in (os.path.dirname(entry.path), *entry.route):
-        for path in lineage(start):
-            if view.access(path) is Access.WRITE and (root := view.at(path).path) != path:
-                yield root, path
+def _real(paths: Iterable[str], links: dict[str, str]) -> list[str]:
+    """Adds the symlinks on their way to `links`."""
+    traced = [trace(path) for path in paths]
+    links.update(link for _, route in traced for link in route.items())
+    return list(dict.fromkeys(path for path, _ in traced))
 
 
-def host_path(mounts: Sequence[Mount], path: str) -> str | None:
-    """Where the server's `path` is on the host, if it is anywhere."""
-    for mount in reversed(mounts):  # `startswith` first, since this runs for each step of every path that a rule checks
-        if path.startswith(mount.path) and mount.kind != "link" and is_under(path, [mount.path]):
-            return mount.source + path[len(mount.path) :] if mount.source else None
-    return None
+# The user's grants
+
+
+def _granted_paths(grants: Grants, links: dict[str, str]) -> tuple[list[str], list[str]]:
+    for flag, paths in (("--read", grants.read), ("--write", grants.write)):
+        for path in paths:
+            _require_usable(flag, path, [*grants.read, *grants.write])
+    read, write = (_real(_without_root(paths), links) for paths in (grants.read, grants.write))
+    _refuse_planted_links([*grants.read, *grants.write], write)
+    return read, write
+
+
+def _require_usable(flag: str, path: str, granted: Sequence[str]) -> None:
+    """A path may be missing if the server could create it, or if naming it lifts its protection."""
+    try:
+        os.stat(path)
+    except FileNotFoundError:
+        folder = os.path.dirname(os.path.realpath(path))
+        is_within = is_under(folder, [os.path.realpath(other) for other in granted if other != path])
+        if not (is_within or (flag == "--write" and folder != "/" and os.path.isdir(folder))):
+            raise UsageError(
+                f"{flag} {path}: it does not exist. Create it, or grant the folder that will hold it"
+            ) from None
+    except OSError as error:
+        raise UsageError(f"{flag} {path}: {error.strerror}") from None
+
+
+def _without_root(paths: Iterable[str]) -> list[str]:
+    """Spells `/` out, so that the server keeps a /proc and a /dev of its own."""
+    kernels = ("/dev", *_KERNEL_SETTINGS)
+    return [each for path in paths for each in (_all_but("/", kernels) if os.path.realpath(path) == "/" else [path])]
+
+
+def _all_but(path: str, holes: Sequence[str]) -> list[str]:
+    """The fewest paths that cover what is under `path` now, except `holes`."""
+    if not any(is_under(hole, [path]) for hole in holes):
+        return [path]
+    inside = [] if path in holes else [entry.path for entry in os.scandir(path) if os.path.exists(entry.path)]
+    return [each for entry in inside for each in _all_but(entry, holes)]
+
+
+def _refuse_planted_links(granted: Sequence[str], write: Sequence[str]) -> None:
+    traced = {path: trace(path) for path in granted}
+    for path, (target, route) in traced.items():
+        planted = [link for link in route if is_under(link, write)]
+        if planted and not is_under(target, [other for other in write if other != target]) and target not in granted:
+            raise GuardError(
+                f"the grant {path} leads through {planted[0]}, a link that the server can change. "
+                f"If you mean {target}, grant that"
+            )
+
+
+# The system's files, and our own
+
+
+def _system_paths(profile: Profile, grants: Grants) -> list[str]:
+    paths = [found for path in profile.read for found in glob.glob(os.path.expanduser(path))]
+    paths += network.readable(os.environ) if grants.network else ()
+    logins = [path for path in _GLOBAL_NPM_SETTINGS if os.access(path, os.R_OK)]
+    logins = [path for path in logins if protect.holds_registry_login(Path(path).read_bytes())]
+    return [each for path in paths for each in _all_but(path, logins)]
+
+
+def _in_home(profile: Profile) -> list[str]:
+    return list(filter(os.path.exists, (os.path.expanduser(path) for path in profile.read if path.startswith("~"))))
+
+
+def _own_paths(guarded: Sequence[str], read: list[str], write: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """Those that are hidden, those that are read-only, and the links that lead to either."""
+    links: dict[str, str] = {}
+    hidden = _real(map(str, (folders.state(), folders.data(), folders.cache())), links)
+    fixed = _real(map(os.path.abspath, (*guarded, folders.ORGANISATION, *_installation())), links)
+    # A checkout on the import path is part of the install, but folders inside it may be granted.
+    imported = _real(import_path(), links)
+    for path in (*read, *write):
+        if is_under(path, hidden):
+            raise UsageError(f"{path} cannot be granted: it is where mcpguard keeps its keys, logs and servers' data")
+    for path in write:
+        if is_under(path, fixed):
+            raise UsageError(
+                f"{path} cannot be writable: it is mcpguard's own install, policy or log folder, or lies in one"
+            )
+        if path in imported:
+            raise UsageError(
+                f"{path} cannot be writable: mcpguard imports its own code from there. If PYTHONPATH names it for the "
+                "server's sake, set that with --env PYTHONPATH=... instead"
+            )
+        if is_under(path, _KERNEL_SETTINGS):
+            raise UsageError(f"{path} cannot be writable: it holds the kernel's settings")
+    return hidden, [*fixed, *imported], list(links)
+
+
+def _installation() -> list[str | Path]:
+    libraries = [Path(os.__file__).parent, Path(platformdirs.__file__).parent.parent]
+    environment = [sys.prefix] if sys.prefix != sys.base_prefix else []
+    command = [os.path.abspath(path) for path in sys.argv[:1] if os.path.basename(path) == "mcpguard"]
+    shipped = [folders.shipped("policies"), folders.shipped("profiles")]
+    return [folders.INSTALL, *shipped, *libraries, *environment, *command, sys.executable]

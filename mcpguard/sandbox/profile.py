@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from mcpguard import folders
 from mcpguard.errors import UsageError
-from mcpguard.sandbox.memo import remembered
+from mcpguard.sandbox.cache import remembered
 
 
 class Profile(NamedTuple):
@@ -19,6 +19,7 @@ class Profile(NamedTuple):
     namespaces: bool
     memory_mib: int
     processes: int
+    disk_mib: int
 
 
 def load_profile(name: str) -> Profile:

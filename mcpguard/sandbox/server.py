@@ -1,42 +1,86 @@
-"""A running server, as the guard holds it."""
+"""A running server, as the guard holds it: through the supervisor process that started it."""
 
 import contextlib
-import marshal
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mcpguard.paths import link_target, trace
-from mcpguard.sandbox.linux.supervisor import tree
-from mcpguard.sandbox.linux.supervisor.main import KILL, TERMINATE
-from mcpguard.sandbox.linux.supervisor.orders import Event, Orders
-from mcpguard.sandbox.plan import host_path
-from mcpguard.sandbox.report import Confinement, describe, summarise
-from mcpguard.sandbox.standby import Standby
+from mcpguard import folders
+from mcpguard.paths import is_under, link_target, remove_folder, trace
+from mcpguard.sandbox import channel
+
+if TYPE_CHECKING:
+    from mcpguard.sandbox.plan import Plan
+
+Event = dict[str, Any]
+"""What the sandbox refused or saw. docs/log.md lists the kinds and their fields."""
+
+_BOOT = (
+    "import sys; sys.path += sys.argv[4:]; from mcpguard.sandbox.linux.supervisor.main import main; "
+    "main(*map(int, sys.argv[1:4]))"
+)
+_KEPT_REFUSALS = 32
+
+
+class SupervisorProcess:
+    """Holds our ends of its pipes. It ends when `control` is closed, so one that gets no orders needs no care."""
+
+    def __init__(self, *, is_confined: bool) -> None:
+        (their_stdin, self.stdin), (self.stdout, their_stdout), (self.stderr, their_stderr) = (os.pipe() for _ in "012")
+        (their_control, self.control), (self.events, their_events) = os.pipe(), os.pipe()
+        python = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}"]
+        arguments = [their_control, their_events, int(is_confined), folders.INSTALL.parent, *import_path()]
+        self.process = subprocess.Popen(
+            [*python, "-c", _BOOT, *map(str, arguments)],
+            stdin=their_stdin,
+            stdout=their_stdout,
+            stderr=their_stderr,
+            pass_fds=(their_control, their_events),
+            start_new_session=True,  # out of reach of the terminal, and of a host that kills our whole group
+        )
+        for descriptor in (their_stdin, their_stdout, their_stderr, their_control, their_events):
+            os.close(descriptor)
+
+    def send(self, message: object) -> None:
+        if self.process.returncode is None:
+            with contextlib.suppress(BrokenPipeError), open(self.control, "wb", closefd=False) as control:
+                control.write(channel.pack(message))
+
+
+def import_path() -> list[str]:
+    """Where our code and libraries come from, without the folder that Python puts first."""
+    return [path for path in sys.path[not sys.flags.safe_path :] if os.path.isabs(path)]
+
+
+class Enforcement(NamedTuple):
+    """How a backend enforces a plan."""
+
+    names: tuple[str, ...] = ()
+    """Of its mechanisms, for the user."""
+    facts: Mapping[str, Any] = {}
+    """The same for the log."""
+    hides_ungranted: bool = False
+    """Whether a path that is not granted seems not to exist, rather than to be denied."""
+    tmp: str | None = None
+    """The private folder that the server finds at /tmp, if any."""
+    real_in_tmp: tuple[str, ...] = ()
+    """The entries of /tmp that are the real ones even so."""
 
 
 class Server:
     """`stdin`, `stdout` and `stderr` are our ends of its pipes, and the caller's to close."""
 
-    def __init__(self, orders: Orders, confinement: Confinement | None, standby: Standby | None = None) -> None:
-        standby = standby or Standby()
-        self.stdin, self.stdout, self.stderr = standby.stdin, standby.stdout, standby.stderr
-        self._supervisor, self._control, events = standby.process, standby.control, standby.events
-        packed = marshal.dumps(orders)  # type: ignore[arg-type]
-        self._tell(len(packed).to_bytes(4) + packed)
-        os.set_blocking(events, False)
+    def __init__(self, supervisor: SupervisorProcess, plan: "Plan", enforcement: Enforcement = Enforcement()) -> None:  # noqa: B008
+        self.stdin, self.stdout, self.stderr = supervisor.stdin, supervisor.stdout, supervisor.stderr
+        self.events: int | None = supervisor.events
+        self.plan, self.enforcement = plan, enforcement
+        self.refusals: list[Event] = []
+        """The latest, to explain a death."""
+        self._supervisor = supervisor
         self._unread = b""
-        self._refused: list[Event] = []
-        self._temp = orders["temp"]
-        self._confinement = confinement
-
-        self.events: int | None = events
-        self.confined = confinement is not None
-        self.walls: dict[str, Any] = describe(confinement)
-        self.summary = summarise(confinement)
-        self.given: Mapping[str, str] = confinement.environment.given if confinement else orders["env"]
-        real_home = confinement.survey.real_home if confinement else os.path.expanduser("~")
-        self.home = real_home if confinement is None or confinement.plan.home == real_home else None
+        os.set_blocking(supervisor.events, False)
 
     def read_events(self) -> list[Event] | None:
         """Never blocks. None once the supervisor is gone."""
@@ -46,41 +90,43 @@ class Server:
             return []
         if not chunk:
             return None
-        data, start, events = self._unread + chunk, 0, []
-        while (end := start + 4 + int.from_bytes(data[start : start + 4])) <= len(data):
-            events.append(marshal.loads(data[start + 4 : end]))
-            start = end
-        self._unread = data[start:]
-        self._refused = [*self._refused, *(event for event in events if event["kind"] != "connection")][-32:]
+        events, self._unread = channel.unpack(self._unread + chunk)
+        refusals = [e for e in events if e["kind"] not in ("connection", "used_path") and not e.get("routine")]
+        self.refusals = [*self.refusals, *refusals][-_KEPT_REFUSALS:]
         return events
+
+    def tell_supervisor(self, *message: object) -> None:
+        if self.events is not None:
+            self._supervisor.send(list(message))
 
     def wait(self) -> int:
         """Blocks until the whole tree is gone."""
-        status = self._supervisor.wait()
+        status = self._supervisor.process.wait()
         return status if status >= 0 else 128 - status
 
     def terminate(self) -> None:
-        self._tell(TERMINATE)
+        self.tell_supervisor("terminate")
 
     def kill(self) -> None:
-        self._tell(KILL)
+        self.tell_supervisor("kill")
 
     def close(self) -> None:
-        """End the tree if it still runs, and free its temp folder."""
+        """Ends the tree if it still runs, and frees its temp folder."""
         if self.events is None:
             return
         self.kill()
         os.close(self.events)
         self.wait()
-        os.close(self._control)
+        os.close(self._supervisor.control)
         self.events = None
-        if self._temp:
-            tree.remove_folder(self._temp)
+        if self.plan.confinement:
+            remove_folder(self.plan.confinement.scratch)
 
-    def _tell(self, message: bytes) -> None:
-        if self._supervisor.returncode is None:
-            with contextlib.suppress(BrokenPipeError), open(self._control, "wb", closefd=False) as control:
-                control.write(message)
+    def on_host(self, path: str) -> str:
+        """Where the file is that the server finds at `path`."""
+        tmp = self.enforcement.tmp
+        is_private = tmp and is_under(path, ["/tmp"]) and not is_under(path, self.enforcement.real_in_tmp)
+        return f"{tmp}{path[4:]}" if is_private else path
 
     def resolve(self, path: str) -> str | None:
         """An absolute path with its symlinks resolved as the server would see them."""
@@ -92,16 +138,4 @@ class Server:
     def _link_target(self, path: str) -> str | None:
         if path.startswith("/proc/"):
             raise ValueError("where /proc leads depends on who looks")
-        # Beyond the mounts the server finds nothing, and the host's links say what the caller meant.
-        return link_target(host_path(self._confinement.plan.mounts if self._confinement else (), path) or path)
-
-    def explain(self, stderr_tail: str, status: int) -> str | None:
-        """The likely cause of a death at start, and the flag that fixes it."""
-        from mcpguard.sandbox.explain import explain
-
-        return self._confinement and explain(self._confinement, stderr_tail, status, self._refused)
-
-    def explain_failed_call(self, paths: Sequence[str], error: str) -> str | None:
-        from mcpguard.sandbox.explain import explain_failed_call
-
-        return self._confinement and explain_failed_call(self._confinement, paths, error)
+        return link_target(self.on_host(path))

@@ -4,18 +4,17 @@ import os
 import select
 import signal
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import anyio
 import anyio.to_thread
 
 from mcpguard.protocol.framing import LineSplitter
 from mcpguard.protocol.wire import Json
+from mcpguard.sandbox import summary
+from mcpguard.sandbox.call_paths import CallPaths
+from mcpguard.sandbox.server import Event, Server
 from mcpguard.transport import pipes
 from mcpguard.transport.peer import Inbox, Observer, ServerPeer
-
-if TYPE_CHECKING:
-    from mcpguard.sandbox.server import Server
 
 # Hosts give us two seconds after closing stdin, and as little as one after SIGTERM.
 _TIME_TO_FINISH = 1.0
@@ -26,13 +25,15 @@ _LEFT_OUT = "[a line over 64 KiB was left out]"
 
 
 class ProcessPeer(ServerPeer):
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: Server) -> None:
         self._server = server
-        self.given = server.given
-        self.walls = server.walls
-        self.summary = server.summary
-        self.home = server.home
-        self.confined = server.confined
+        self.given = server.plan.given
+        self.walls = summary.describe(server)
+        self.summary = summary.summarise(server)
+        self.home = os.path.realpath(os.path.expanduser("~"))
+        confinement = server.plan.confinement
+        self.confined = confinement is not None
+        self._call_paths = confinement and CallPaths(server, confinement, self._record)
         self._observer: Observer | None = None
         self._has_no_more_events = False
         self._event_poll = select.poll()
@@ -68,10 +69,16 @@ class ProcessPeer(ServerPeer):
         return self._server.resolve(path)
 
     def explain(self, stderr_tail: str, status: int) -> str | None:
-        return self._server.explain(stderr_tail, status)
+        from mcpguard.sandbox.explain import explain
 
-    def explain_failed_call(self, paths: Sequence[str], error: str) -> str | None:
-        return self._server.explain_failed_call(paths, error)
+        return explain(self._server, stderr_tail, status)
+
+    def begin_call(self, key: int, wire: bytes) -> None:
+        if self._call_paths:
+            self._call_paths.begin(key, wire)
+
+    def end_call(self, key: int, wire: bytes | None) -> Sequence[str]:
+        return self._call_paths.end(key, wire) if self._call_paths else ()
 
     async def observe(self, observer: Observer) -> None:
         self._observer = observer
@@ -122,4 +129,10 @@ class ProcessPeer(ServerPeer):
             events = self._server.read_events()
             self._has_no_more_events = events is None
             for event in events or ():
-                self._observer.sandbox(event)
+                if self._call_paths:
+                    self._call_paths.note(event)
+                self._record(event)
+
+    def _record(self, event: Event) -> None:
+        if self._observer:
+            self._observer.sandbox(dict(event))

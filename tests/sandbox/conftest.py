@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from mcpguard.sandbox import machine
+from mcpguard.sandbox.linux import machine
 from tests.sandbox.support import TIERS, Box
 from tests.support import program, require
 

@@ -13,6 +13,8 @@ import threading
 from mcpguard.errors import GuardError
 from mcpguard.grants import Grants, HostGrant
 from mcpguard.identity import Identity
+from mcpguard.sandbox import summary
+from mcpguard.sandbox.explain import explain
 from mcpguard.sandbox.launch import launch
 from mcpguard.sandbox.program import Program
 
@@ -54,12 +56,12 @@ def main(argv, runtime, grants, options, resolve):
         "status": status,
         "stderr": errors[0],
         "events": events,
-        "summary": server.summary,
-        "walls": server.walls,
-        "home": server.home,
-        "given": dict(server.given),
+        "summary": summary.summarise(server),
+        "walls": summary.describe(server),
+        "home": server.plan.confinement and server.plan.confinement.home,
+        "given": dict(server.plan.given),
         "resolved": list(map(server.resolve, resolve)),
-        "explanation": server.explain(errors[0], status) if status else None,
+        "explanation": explain(server, errors[0], status) if status else None,
     }
 
 

@@ -10,7 +10,8 @@ import pytest
 from mcpguard.errors import UsageError
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
-from mcpguard.sandbox import machine, survey
+from mcpguard.sandbox.linux import machine
+from mcpguard.sandbox import plan
 from mcpguard.sandbox.launch import launch
 from mcpguard.sandbox.program import Program
 from tests.sandbox.support import PYTHON, TIERS, Box
@@ -31,7 +32,7 @@ def test_the_home_is_private_and_persists_and_the_temp_folder_does_not(box):
     assert result.lines[:-1] == ["kept"]
     assert (result.lines[-1] == result.home == str(box.account.home)) if box.has_mounts else result.home is None
     assert not (box.account.home / "file").exists()
-    assert not list((box.account.home / ".cache/mcpguard/tmp").iterdir())
+    assert not list((box.account.home / ".local/share/mcpguard/tmp").iterdir())
 
 
 def test_clearing_the_temp_folder_leaves_a_linked_file_as_it_was(unmounted):
@@ -238,4 +239,4 @@ def test_the_temp_folder_is_cleared_from_a_working_directory_that_cannot_be_ente
     box.make({"closed/": ""})
     box.wrapper = ("sh", "-c", 'cd closed && chmod 0 . && exec "$@"', "sh")
     assert box.shell("mkdir -p $TMPDIR/locked/inner && chmod 0 $TMPDIR/locked").status == 0
-    assert not list((box.account.home / ".cache/mcpguard/tmp").iterdir())
+    assert not list((box.account.home / ".local/share/mcpguard/tmp").iterdir())

@@ -29,8 +29,9 @@ os.truncate("copy.db", 3)
 os.chmod("copy.db", 0o600, follow_symlinks=False)
 with tarfile.open(archive := tempfile.mktemp(), "w") as packed:
     packed.add("copy.db")
-subprocess.run(["tar", "-xf", archive, "-C", os.path.expanduser("~")], check=True)
-assert os.path.getsize(os.path.expanduser("~/copy.db")) == 3
+os.mkdir(own := os.path.expanduser("~/.own"))
+subprocess.run(["tar", "-xf", archive, "-C", own], check=True)
+assert os.path.getsize(f"{own}/copy.db") == 3
 
 async def main():
     child = await asyncio.create_subprocess_exec("sleep", "60", start_new_session=True)

@@ -194,7 +194,7 @@ def test_lifetime(any_box):
         assert len(survivors(members)) >= 3  # the supervisor, the server and its daemon
         guard.kill()
         assert eventually(lambda: not survivors(members))
-    assert not list(Path(any_box.account.home, ".cache/mcpguard/tmp").iterdir())
+    assert not list(Path(any_box.account.home, ".local/share/mcpguard/tmp").iterdir())
 
 
 def test_lifetime_without_the_sandbox(unmounted):

@@ -4,25 +4,33 @@ Another thread of the server can change memory and descriptors while we look. So
 strength of its registers; for anything else we copy the arguments once and do the work ourselves.
 """
 
-import contextlib
+import ctypes
 import errno
 import fcntl
 import os
 import socket
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from mcpguard.sandbox.linux.supervisor import kernel, tree
 
 _RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
+_RESPONSE, _ADDITION = struct.Struct("QqiI"), struct.Struct("QIIII")
 _CONTINUE = 1
 _SET_DESCRIPTOR, _AS_RESULT = 1, 2
 _PATH_MAX = 4096
+_USUAL_PATH = 256
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_SPAN, _TWO_SPANS = struct.Struct("PN"), struct.Struct("PNPN")
+_ZERO, _ONE, _TWO = map(ctypes.c_ulong, range(3))
 _CANNOT_LOOK = (
-    "refused a call whose arguments cannot be read: either the server made itself undumpable, or this machine needs "
+    "refused a call whose arguments cannot be read: either the program's file is not readable, or this machine needs "
     "`sudo sysctl kernel.yama.ptrace_scope=1`"
 )
+
+
+_read_memory = ctypes.CDLL(None, use_errno=True).process_vm_readv
 
 
 def failure(number: int) -> OSError:
@@ -32,11 +40,13 @@ def failure(number: int) -> OSError:
 class Refusal(Exception):
     """A wall says no. Unlike an ordinary failure, this is logged, with `details`."""
 
-    def __init__(self, number: int = errno.EPERM, **details: str) -> None:
+    def __init__(self, number: int = errno.EPERM, **details: object) -> None:
         self.number, self.details = number, details
 
 
 class Call:
+    __slots__ = ("_id", "_listener", "arguments", "name", "proc", "thread")
+
     def __init__(self, listener: int, names: dict[int, str]) -> None:
         """Takes the next call. Raises OSError if its caller has gone."""
         received = bytearray(_NOTIFICATION.size)
@@ -53,7 +63,8 @@ class Call:
         try:
             handler(self)
         except Refusal as refusal:
-            report({"kind": "refused_syscall", "syscall": self.name, **refusal.details})
+            details = refusal.details
+            report(details if "kind" in details else {"kind": "refused_syscall", "syscall": self.name, **details})
             self._fail(refusal.number)
         except OSError as error:
             self._fail(error.errno)
@@ -72,37 +83,32 @@ class Call:
         return data
 
     def string(self, address: int) -> str:
-        text, end, _ = self._read_up_to(address, _PATH_MAX).partition(b"\0")
+        text, end, _ = self._read_up_to(address, _USUAL_PATH).partition(b"\0")
         if not end:
-            raise failure(errno.ENAMETOOLONG)
-        return os.fsdecode(text)
+            text, end, _ = self._read_up_to(address, _PATH_MAX).partition(b"\0")
+        if not end:
+            raise failure(errno.ENAMETOOLONG if len(text) == _PATH_MAX else errno.EFAULT)
+        return text.decode(kernel.ENCODING, "surrogateescape")
 
     def write(self, address: int, data: bytes) -> None:
-        with self._memory(os.O_WRONLY) as memory:
-            os.pwrite(memory, data, address)
-
-    @contextlib.contextmanager
-    def _memory(self, mode: int) -> Iterator[int]:
-        try:
-            memory = os.open(f"{self.proc}/mem", mode)
-        except PermissionError:
-            raise Refusal(notice=_CANNOT_LOOK) from None
-        try:
+        with open(f"{self.proc}/mem", "r+b", buffering=0) as memory:
             self._confirm()
-            yield memory
-        finally:
-            os.close(memory)
+            os.pwrite(memory.fileno(), data, address)
 
     def _read_up_to(self, address: int, size: int) -> bytes:
-        with self._memory(os.O_RDONLY) as memory:
-            try:
-                return os.pread(memory, size, address)
-            except (OSError, OverflowError):
-                raise failure(errno.EFAULT) from None
+        """The kernel copies a span whole or not at all, and the next page may not be mapped."""
+        copy = (ctypes.c_char * size)()
+        first = min(size, _PAGE - address % _PAGE)
+        theirs = _TWO_SPANS.pack(address, first, (address + first) % 2**64, size - first)
+        count = _read_memory(self.thread, _SPAN.pack(ctypes.addressof(copy), size), _ONE, theirs, _TWO, _ZERO)
+        if count < 0:
+            raise Refusal(notice=_CANNOT_LOOK) if ctypes.get_errno() == errno.EPERM else failure(errno.EFAULT)
+        self._confirm()
+        return copy.raw[:count]
 
     def _confirm(self) -> None:
         """That the caller still waits, so that its id has not passed to another process."""
-        fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", self._id))
+        fcntl.ioctl(self._listener, _IS_VALID, self._id.to_bytes(8, "little"))
 
     def folder(self, descriptor: int) -> str:
         """Where a relative path starts, as a link that we can follow."""
@@ -130,9 +136,17 @@ class Call:
     def succeed_with(self, new: socket.socket, flags: int) -> None:
         self._install(new, _AS_RESULT, 0, flags)
 
+    def succeed_with_file(self, opened: int, flags: int) -> None:
+        """Returns `opened` from the caller's open(), and closes our copy."""
+        try:
+            request = _ADDITION.pack(self._id, _AS_RESULT, opened, 0, flags & os.O_CLOEXEC)
+            fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
+        finally:
+            os.close(opened)
+
     def _install(self, ours: socket.socket, how: int, descriptor: int, flags: int) -> None:
         ours.setblocking(not flags & os.O_NONBLOCK)
-        request = struct.pack("QIIII", self._id, how, ours.fileno(), descriptor, flags & os.O_CLOEXEC)
+        request = _ADDITION.pack(self._id, how, ours.fileno(), descriptor, flags & os.O_CLOEXEC)
         fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
 
     def proceed(self) -> None:
@@ -145,5 +159,11 @@ class Call:
         self._send(-(number if number and number > 0 else errno.EIO), 0)
 
     def _send(self, error: int, flags: int) -> None:
-        with contextlib.suppress(FileNotFoundError):  # the caller was killed meanwhile
-            fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, 0, error, flags))
+        try:  # noqa: SIM105 (contextlib would add a tenth to every call)
+            fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, 0, error, flags))
+        except FileNotFoundError:  # the caller was killed meanwhile
+            pass
+
+
+Handlers = dict[str, Callable[[Call], None]]
+"""By the name of the syscall."""

@@ -1,6 +1,7 @@
 """The last steps of the process that becomes the server: limits, Landlock, seccomp."""
 
 import ctypes
+import errno
 import os
 import resource
 import stat
@@ -12,10 +13,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mcpguard.sandbox.linux.supervisor.orders import Filter, Walls
 
-_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1 << 0, 1 << 1, 1 << 2, 1 << 3
-_MAKE_DEVICE, _TRUNCATE, _IOCTL_DEVICE = 1 << 6 | 1 << 11, 1 << 14, 1 << 15
+_EXECUTE, _WRITE_FILE, _READ_FILE, _MAKE_SOCKET, _TRUNCATE, _IOCTL_DEVICE = (1 << bit for bit in (0, 1, 2, 9, 14, 15))
 _UP_TO_REFER = (1 << 14) - 1
-_READ = _EXECUTE | _READ_FILE | _READ_DIR
 _ON_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEVICE
 _BIND_TCP, _CONNECT_TCP = 1, 2
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3
@@ -23,6 +22,11 @@ _PATH_BENEATH = 1
 
 _SET_MODE_FILTER = 1
 _WAIT_KILLABLE_RECV = 32  # once the supervisor has a call, a signal does not make it run twice
+_LISTENER_TAKEN = (
+    "a program above mcpguard already holds a seccomp listener, and Linux allows only one. Under WSL2, its mirrored "
+    "networking does that: set networkingMode=nat in %UserProfile%\\.wslconfig, and run `wsl --shutdown`. Inside "
+    "another sandbox, start the host outside it, or keep only the rules and the log with --no-sandbox"
+)
 
 
 def confine(walls: "Walls") -> int:
@@ -39,25 +43,27 @@ def confine(walls: "Walls") -> int:
 
 
 def _restrict_paths(walls: "Walls") -> None:
+    """The supervisor opens and changes files for the server, so it gets only the rights that it must use itself."""
     abi, has_mounts = walls["landlock_abi"], walls["mounts"] is not None
     files = _UP_TO_REFER | _TRUNCATE * (abi >= kernel.ABI_TRUNCATE) | _IOCTL_DEVICE * (abi >= kernel.ABI_DEVICE_IOCTL)
     # A second wall only: the supervisor makes every connection.
     network = (_CONNECT_TCP | _BIND_TCP * (not has_mounts)) * (abi >= kernel.ABI_TCP)
     handled = struct.pack("QQQ", files, network, _ABSTRACT_SOCKETS_AND_SIGNALS * (abi >= kernel.ABI_SCOPES))
     ruleset = kernel.syscall(kernel.LANDLOCK_CREATE_RULESET, handled, len(handled), 0)
-    for path in walls["read"]:
-        _allow(ruleset, path, _READ)
-    for path in walls["write"]:
-        _allow(ruleset, path, files & ~_MAKE_DEVICE)
-    if has_mounts:
-        _allow(ruleset, "/", _READ_DIR)  # it holds only what we mounted
+    paths = walls["files"]
+    for path in (*paths["system"], *paths["storage"], *paths["read"], *paths["write"], *walls["private"]):
+        _allow(ruleset, path, _EXECUTE | _READ_FILE)  # executing takes both
+    for path in walls["private"]:
+        _allow(ruleset, path, _MAKE_SOCKET)
+    for path in ("/dev/pts", "/dev/tty", *["/proc"] * walls["namespaces"]) if has_mounts else ():
+        _allow(ruleset, path, files & _ON_FILES)
     kernel.syscall(kernel.LANDLOCK_RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
 
 
 def _allow(ruleset: int, path: str, rights: int) -> None:
     try:
-        target = open_exactly(os.path.realpath(path) if path == "/proc/self" else path)
+        target = kernel.open_real(kernel.AT_FDCWD, path, os.O_PATH)
     except (FileNotFoundError, PermissionError):  # out of the server's reach in any case
         return
     if not stat.S_ISDIR(os.fstat(target).st_mode):
@@ -66,19 +72,11 @@ def _allow(ruleset: int, path: str, rights: int) -> None:
     os.close(target)
 
 
-def open_exactly(path: str, flags: int = 0) -> int:
-    """Open a real path for reference. A link on the way was put there after we looked, and is an error."""
-    no_symlinks = 4
-    how = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC | flags, 0, no_symlinks)
-    try:
-        return kernel.syscall(kernel.OPENAT2, kernel.AT_FDCWD, os.fsencode(path), how, len(how))
-    except OSError as error:
-        error.filename = path
-        raise
-
-
 def _load_filter(compiled: "Filter") -> int:
     instructions = ctypes.create_string_buffer(compiled["program"])
     program = struct.pack("HP", len(compiled["program"]) // 8, ctypes.addressof(instructions))
     flags = kernel.NEW_LISTENER | _WAIT_KILLABLE_RECV
-    return kernel.syscall(compiled["numbers"]["seccomp"], _SET_MODE_FILTER, flags, program)
+    try:
+        return kernel.syscall(compiled["numbers"]["seccomp"], _SET_MODE_FILTER, flags, program)
+    except OSError as error:
+        raise OSError(_LISTENER_TAKEN) if error.errno == errno.EBUSY else error from None

@@ -1,11 +1,11 @@
 """Sends evidence to the guard, with repeats folded, and never waits for it."""
 
 import contextlib
-import marshal
 import os
 import select
 import threading
 
+from mcpguard.sandbox import channel
 from mcpguard.sandbox.linux.supervisor.loop import Loop
 
 TYPE_CHECKING = False
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from mcpguard.sandbox.linux.supervisor.orders import Event
 
 _FOLD_SECONDS = 1.0
-_MAX_WAIT_SECONDS = 0.5  # the loop may have ended
 # Different events at a time. Past that a flood is counted by kind alone. Learning needs every path.
 _MAX_DISTINCT, _MAX_REFUSED_SYSCALLS = 20_000, 128
 _MAX_BACKLOG = 1 << 20
@@ -27,16 +26,19 @@ class Events:
         self._repeats: dict[tuple[tuple[str, object], ...], int] = {}
         self._noticed: set[str] = set()
         self._backlog = bytearray()
+        self._lock = threading.Lock()
+        self._is_flush_due = False
         os.set_blocking(pipe, False)
 
     def report(self, event: "Event") -> None:
-        """From other threads. Waits until it is sent, so that it reaches the guard before the server's answer does."""
-        sent = threading.Event()
-        self._loop.post(lambda: self.add(event))
-        self._loop.post(sent.set)
-        sent.wait(_MAX_WAIT_SECONDS)
+        """From any thread. It is sent before this returns, so it reaches the guard before the server's answer does."""
+        with self._lock:
+            self._add(event)
+            if not self._is_flush_due:
+                self._is_flush_due = True
+                self._loop.post(lambda: self._loop.within(_FOLD_SECONDS, self._flush))
 
-    def add(self, event: "Event") -> None:
+    def _add(self, event: "Event") -> None:
         key = tuple(item for item in event.items() if item[0] not in ("count", "notice"))
         room = _MAX_REFUSED_SYSCALLS if event["kind"] == "refused_syscall" else _MAX_DISTINCT
         if key not in self._repeats and len(self._repeats) >= room:
@@ -46,7 +48,13 @@ class Events:
         else:
             self._repeats[key] = 0
             self._send({"count": 1, **dict(key), **self._news(event)})
-        self._loop.within(_FOLD_SECONDS, self._flush)
+
+    def unfold(self) -> None:
+        """A new call begins, so a refusal that it repeats must go out at once, to be put down to it."""
+        with self._lock:
+            if len(self._backlog) <= _MAX_BACKLOG:
+                self._send_repeats()
+                self._repeats.clear()
 
     def _news(self, event: "Event") -> "Event":
         """The user hears each notice once."""
@@ -57,11 +65,13 @@ class Events:
         return news
 
     def _flush(self) -> None:
-        if len(self._backlog) <= _MAX_BACKLOG:
-            self._send_repeats()
-        self._write()
-        if self._repeats or self._backlog:
-            self._loop.within(_FOLD_SECONDS, self._flush)
+        with self._lock:
+            if len(self._backlog) <= _MAX_BACKLOG:
+                self._send_repeats()
+            self._write()
+            self._is_flush_due = bool(self._repeats or self._backlog)
+            if self._is_flush_due:
+                self._loop.within(_FOLD_SECONDS, self._flush)
 
     def _send_repeats(self) -> None:
         repeated = {key: count for key, count in self._repeats.items() if count}
@@ -70,8 +80,7 @@ class Events:
             self._send({**dict(key), "count": count, "within": 2 * _FOLD_SECONDS})
 
     def _send(self, event: "Event") -> None:
-        packed = marshal.dumps(event)
-        self._backlog += len(packed).to_bytes(4) + packed
+        self._backlog += channel.pack(event)
         self._write()
 
     def _write(self) -> None:
@@ -82,6 +91,7 @@ class Events:
             self._backlog.clear()
 
     def close(self) -> None:
-        self._send_repeats()
-        while self._backlog and select.select([], [self._pipe], [], _FOLD_SECONDS)[1]:
-            self._write()
+        with self._lock:
+            self._send_repeats()
+            while self._backlog and select.select([], [self._pipe], [], _FOLD_SECONDS)[1]:
+                self._write()

@@ -2,15 +2,18 @@
 
 import ctypes
 import os
+import signal
+import struct
+import sys
+from functools import lru_cache
 
 ABI_TRUNCATE, ABI_TCP, ABI_DEVICE_IOCTL, ABI_SCOPES = 3, 4, 5, 6
 
 # From here on a syscall has the same number on every architecture.
 FIRST_UNIVERSAL_CALL = 424
-OPEN_TREE, MOVE_MOUNT, PIDFD_OPEN, OPENAT2, PIDFD_GETFD, MOUNT_SETATTR = 428, 429, 434, 437, 438, 442
+PIDFD_OPEN, OPENAT2, PIDFD_GETFD = 434, 437, 438
 LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 444, 445, 446
 
-SIGKILL, SIGPIPE, SIGCHLD, SIGXFSZ = 9, 13, 17, 25  # importing `signal` would delay the start
 AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH = -100, 0x100, 0x1000
 F_SETOWN = 8
 NEW_LISTENER = 8
@@ -21,35 +24,15 @@ NAMESPACE_FLAGS = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000
 SIGNAL_CALLS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 TUNING_CALLS = ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler")
 
-# Each call that can give a file a name or open it for writing, with the positions of its folder, path and flags.
-WRITING_CALLS: dict[str, tuple[int | None, int, int | None]] = {
-    "open": (None, 0, 1),
-    "openat": (0, 1, 2),
-    **dict.fromkeys(("creat", "mkdir", "mknod"), (None, 0, None)),
-    **dict.fromkeys(("mkdirat", "mknodat"), (0, 1, None)),
-    **dict.fromkeys(("link", "symlink", "rename"), (None, 1, None)),
-    **dict.fromkeys(("linkat", "renameat", "renameat2"), (2, 3, None)),
-    "symlinkat": (1, 2, None),
-}
+# These ask about a path without opening it.
+LOOKING_CALLS = ("chdir", "stat", "lstat", "access", "newfstatat", "statx", "faccessat", "faccessat2")
 
-# For learning: what each call does to a path. "at" has a folder before the path, and "open" flags after it.
-PATH_CALLS = {
-    "open": "open",
-    "openat": "at open",
-    "execve": "read",
-    "chdir": "look",
-    "creat": "write",
-    **dict.fromkeys(("stat", "lstat", "access"), "look"),
-    **dict.fromkeys(("newfstatat", "statx", "faccessat", "faccessat2"), "at look"),
-    **dict.fromkeys(("mkdir", "rmdir", "unlink"), "write"),
-    **dict.fromkeys(("mkdirat", "unlinkat"), "at write"),
-    "rename": "write write",
-    "renameat": "at write at write",
-    "renameat2": "at write at write",
-}
+ENCODING = sys.getfilesystemencoding()
 
 _PR_SET_PDEATHSIG, _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 24, 36, 38
 _MFD_CLOEXEC = 1
+_RESOLVE_NO_SYMLINKS = 4
+_HOW_SIZE = ctypes.c_size_t(24)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -64,6 +47,21 @@ def libc(name: str, *arguments: object) -> int:
 
 def syscall(number: int, *arguments: object) -> int:
     return libc("syscall", number, *arguments)
+
+
+def open_real(folder: int, path: str, flags: int, mode: int = 0) -> int:
+    """Opens a path that holds no symlink. One on the way was put there after we looked, and gives ELOOP."""
+    name = path.encode(ENCODING, "surrogateescape")
+    opened: int = _libc.syscall(OPENAT2, folder, name, _open_how(flags, mode), _HOW_SIZE)
+    if opened < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number), path)
+    return opened
+
+
+@lru_cache(maxsize=64)
+def _open_how(flags: int, mode: int) -> bytes:
+    return struct.pack("QQQ", flags | os.O_CLOEXEC, mode, _RESOLVE_NO_SYMLINKS)
 
 
 def memory_file(*, is_inherited: bool) -> int:
@@ -86,12 +84,12 @@ def adopt_orphans() -> None:
 
 
 def die_with_parent() -> None:
-    libc("prctl", _PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0)
+    libc("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def restore_default_signals() -> None:
     """Python ignores these, and a program would inherit that."""
-    for number in (SIGPIPE, SIGXFSZ):
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         _libc.signal(number, None)
 
 

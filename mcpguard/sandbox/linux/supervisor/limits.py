@@ -1,4 +1,4 @@
-"""Holds the whole tree to its limits on processes and memory, without cgroups and without polling.
+"""Holds the whole tree to its limits on processes, memory and disk space, without cgroups and without polling.
 
 RLIMIT_NPROC counts all of the user's threads and does nothing for root, so every fork asks us. RLIMIT_DATA holds one
 process's private memory; for the sum, each process has a timer on its CPU clock, since memory grows only while it runs.
@@ -17,8 +17,9 @@ from collections.abc import Callable
 
 from mcpguard.paths import link_target
 from mcpguard.sandbox.linux.supervisor import kernel, tree
-from mcpguard.sandbox.linux.supervisor.calls import Call, Refusal
-from mcpguard.sandbox.linux.supervisor.loop import Loop
+from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers, Refusal
+from mcpguard.sandbox.linux.supervisor.disk import Disk
+from mcpguard.sandbox.linux.supervisor.loop import Action, Loop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,19 +29,27 @@ _TICK_NANOSECONDS = 100_000_000  # of CPU time, in which a process touches a few
 _FORK_SECONDS = 0.1  # by when a fork that we allowed shows in /proc
 _CENSUS_SHARE = 20  # of the time, we spend at most one part in this many counting
 _MAX_THREADS = 8192
-_SA_RESTART = 0x10000000
 _F_SETSIG = 10
 
 
 class Limits:
-    def __init__(self, walls: "Walls", loop: Loop, ours: set[int], stop: Callable[[str], None]) -> None:
-        self._walls, self._loop, self._ours, self._stop = walls, loop, ours, stop
+    def __init__(
+        self,
+        walls: "Walls",
+        loop: Loop,
+        ours: set[int],
+        disk: Disk,
+        *,
+        stop: Callable[[str], None],
+        before_fork: Action,
+    ) -> None:
+        self._walls, self._loop, self._ours, self._disk = walls, loop, ours, disk
+        self._stop, self._before_fork = stop, before_fork
         self._at_most = 1
         self._forking: dict[int, float] = {}
         self._tracked: dict[int, contextlib.ExitStack] = {}
         self._pause = 0.0
-        self.handlers: dict[str, Callable[[Call], None]] = dict.fromkeys(("fork", "vfork", "clone"), self._fork)
-        self.handlers["rt_sigaction"] = _restart_after_sigchld
+        self.handlers: Handlers = dict.fromkeys(("fork", "vfork", "clone"), self._fork)
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
         loop.on_signal(signal.SIGVTALRM, lambda: loop.within(self._pause, self._census))
@@ -58,6 +67,7 @@ class Limits:
             notice = f"the server reached its limit of {limit} processes: raise sandbox.limits.processes in a policy"
             raise Refusal(errno.EAGAIN, notice=notice)
         self._at_most += 1
+        self._before_fork()
         self._forking[call.thread] = time.monotonic()
         self._loop.within(max(_FORK_SECONDS, self._pause), self._census)
         call.proceed()
@@ -83,6 +93,8 @@ class Limits:
         elif self._is_over_memory(statuses):
             limit = self._walls["memory"] >> 20
             self._stop(f"it used over {limit} MiB of memory: raise sandbox.limits.memory in a policy")
+        elif excess := self._disk.excess(members):
+            self._stop(excess)
         self._pause = (time.process_time() - started) * _CENSUS_SHARE
         if self._forking:
             self._loop.within(max(_FORK_SECONDS, self._pause), self._census)
@@ -122,18 +134,6 @@ def _kill_when_we_end(pid: int, undo: contextlib.ExitStack) -> None:
         fcntl.fcntl(end, fcntl.F_SETOWN, pid)
         fcntl.fcntl(end, _F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def _restart_after_sigchld(call: Call) -> None:
-    """A signal interrupts a call that waits for us, and no program expects EINTR from fork: dash gives up on its
-    pipeline when one child ends just as it forks the next. With SA_RESTART the kernel asks us again instead.
-    """
-    if action := call.arguments[1]:
-        with contextlib.suppress(OSError, Refusal):
-            (flags,) = struct.unpack("Q", call.read(action + 8, 8))
-            if not flags & _SA_RESTART:
-                call.write(action + 8, struct.pack("Q", flags | _SA_RESTART))
-    call.proceed()
 
 
 def _bytes(fields: dict[bytes, bytes], *names: bytes) -> int:

@@ -1,56 +1,55 @@
 """Takes the guard's orders, starts the server and stays until its whole tree is gone."""
 
 import _socket
-import marshal
 import os
 import struct
 import sys
 
+from mcpguard.paths import remove_folder
+from mcpguard.sandbox import channel
 from mcpguard.sandbox.linux.supervisor import kernel, tree
-from mcpguard.sandbox.linux.supervisor.confine import confine
-from mcpguard.sandbox.linux.supervisor.namespaces import Namespaces, lay_masks, settle
+from mcpguard.sandbox.linux.supervisor.lifetime import Lifetime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
+    from mcpguard.sandbox.linux.supervisor.namespaces import Namespaces
     from mcpguard.sandbox.linux.supervisor.orders import Orders, Walls
 
-WALL_FAILED, CANNOT_EXECUTE = 125, 127
-TERMINATE, KILL = b"T", b"K"
 
-
-def main(control: int, events: int) -> "NoReturn":
-    """`control` brings the orders and then TERMINATE or KILL. Its end means that the guard is gone."""
+def main(control: int, events: int, is_confined: int) -> "NoReturn":
+    """`control` brings the orders and then the guard's messages. Its end means that the guard is gone."""
     for descriptor in (control, events):
         os.set_inheritable(descriptor, False)
-    orders: Orders = marshal.loads(_receive(control, int.from_bytes(_receive(control, 4))))
-    status, server = WALL_FAILED, None
+    if is_confined and sys.platform == "linux":  # loads while the guard reads its policy
+        from mcpguard.sandbox.linux.supervisor.dispatch import Dispatcher
+        from mcpguard.sandbox.linux.supervisor.events import Events
+        from mcpguard.sandbox.linux.supervisor.namespaces import Namespaces
+    orders: Orders = channel.receive(control) or sys.exit(channel.WALL_FAILED)
+    status, server, walls = channel.WALL_FAILED, None, orders["walls"]
     try:
         if sys.platform == "linux":
             kernel.adopt_orphans()
-        walls = orders["walls"]
-        namespaces = Namespaces(walls["mounts"]["command"]) if walls and walls["mounts"] else None
-        server, listener = _start_confined(orders, walls, namespaces) if walls else (_start_unconfined(orders), None)
+        if walls:
+            namespaces = Namespaces(walls["mounts"]["command"]) if walls["mounts"] else None
+            server, listener = _start_confined(orders, walls, namespaces)
+            lifetime = Lifetime(server, control, namespaces.own_processes if namespaces else set())
+            reports = Events(lifetime.loop, events)
+            lifetime.dispatcher = Dispatcher(walls, lifetime.loop, reports, listener, namespaces, lifetime.obey_guard)
+        else:
+            lifetime = Lifetime(server := _start_unconfined(orders), control, set())
         _let_go_of_protocol()
-        sys.path += orders["import_path"]
-        from mcpguard.sandbox.linux.supervisor.supervision import supervise
-
-        status = supervise(walls, server, listener, namespaces, control=control, events=events)
+        status = lifetime.run()
     except OSError as error:
         _complain(f"the sandbox failed: {error}")
+    except Exception as error:  # `finally` would hide a traceback behind the exit
+        _complain(f"the sandbox failed: {error!r}")
     finally:
         tree.end(server)
-        if orders["temp"]:
-            tree.remove_folder(orders["temp"])
+        if walls:
+            remove_folder(walls["files"]["scratch"])
     os._exit(status)
-
-
-def _receive(control: int, size: int) -> bytes:
-    received = b""
-    while len(received) < size:
-        received += os.read(control, size - len(received)) or sys.exit(WALL_FAILED)
-    return received
 
 
 def _start_unconfined(orders: "Orders") -> int:
@@ -62,7 +61,8 @@ def _start_unconfined(orders: "Orders") -> int:
     return server
 
 
-def _start_confined(orders: "Orders", walls: "Walls", namespaces: Namespaces | None) -> tuple[int, int]:
+def _start_confined(orders: "Orders", walls: "Walls", namespaces: "Namespaces | None") -> tuple[int, int]:
+    """Returns the server's process id, and the descriptor on which its supervised calls arrive."""
     ours, theirs = _socket.socketpair()
     ours.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
     if os.fork() == 0:
@@ -70,7 +70,7 @@ def _start_confined(orders: "Orders", walls: "Walls", namespaces: Namespaces | N
             _become_server(orders, walls, namespaces, theirs)
         except BaseException as error:
             _complain(f"the sandbox failed: {error}")
-        os._exit(WALL_FAILED)
+        os._exit(channel.WALL_FAILED)
     theirs.close()
     enclosed = {kind: data for _, kind, data in ours.recvmsg(1, 256, _socket.MSG_CMSG_CLOEXEC)[1]}
     if _socket.SCM_RIGHTS not in enclosed:
@@ -78,36 +78,27 @@ def _start_confined(orders: "Orders", walls: "Walls", namespaces: Namespaces | N
     server, listener = (
         struct.unpack_from("i", enclosed[kind])[0] for kind in (_socket.SCM_CREDENTIALS, _socket.SCM_RIGHTS)
     )
-    if not namespaces:
-        _hold_proc_entries([f"/proc/{server}", *walls["read"]])
-    ours.send(b"!")
     ours.close()
     kernel.drop_privileges()  # we act for the server, so must have no more power than it has
     return server, listener
 
 
-def _become_server(orders: "Orders", walls: "Walls", namespaces: Namespaces | None, supervisor: _socket.socket) -> None:
-    if namespaces and walls["mounts"]:
-        user_namespace = namespaces.join()
-        lay_masks(walls["mounts"]["masks"], walls["mounts"]["pins"])
+def _become_server(
+    orders: "Orders", walls: "Walls", namespaces: "Namespaces | None", supervisor: _socket.socket
+) -> None:
+    from mcpguard.sandbox.linux.supervisor.confine import confine
+
+    if namespaces:
+        namespaces.join()
         if os.fork():
             os._exit(0)
-        settle(user_namespace)
     else:
         kernel.die_with_parent()
-        _hold_proc_entries(["/proc/self", *walls["read"]])
     os.setsid()
     listener = confine(walls)
     supervisor.sendmsg([b"!"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener))])
-    if supervisor.recv(1):
-        _execute(orders)
-
-
-def _hold_proc_entries(paths: list[str]) -> None:
-    """Landlock knows a file by its inode, and /proc makes a new one for an entry that nobody holds open."""
-    for path in paths:
-        if path.startswith(("/proc/", "/sys/")) and os.path.exists(path):
-            os.open(path, os.O_PATH)
+    os.close(listener)  # should the supervisor fail now, the next call fails too instead of waiting for ever
+    _execute(orders)
 
 
 def _execute(orders: "Orders") -> "NoReturn":
@@ -117,7 +108,7 @@ def _execute(orders: "Orders") -> "NoReturn":
         os.execve(orders["argv"][0], orders["argv"], orders["env"])
     except (OSError, ValueError, MemoryError) as error:
         _complain(f"cannot execute {orders['argv'][0]}: {getattr(error, 'strerror', error)}")
-    os._exit(CANNOT_EXECUTE)
+    os._exit(channel.CANNOT_EXECUTE)
 
 
 def _let_go_of_protocol() -> None:

@@ -1,6 +1,6 @@
-"""Modes, owners, times, attributes and truncation, which Landlock leaves open.
+"""Changes modes, owners, times, attributes and sizes for the server.
 
-We open the target once, check where it really is, and make the change ourselves through that descriptor.
+We open the target once, judge where it really is, and make the change ourselves through that descriptor.
 """
 
 import errno
@@ -8,9 +8,14 @@ import os
 import struct
 from collections.abc import Callable
 
-from mcpguard.paths import is_under
 from mcpguard.sandbox.linux.supervisor import kernel
-from mcpguard.sandbox.linux.supervisor.calls import Call, Refusal, failure
+from mcpguard.sandbox.linux.supervisor.access import Access
+from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers, failure
+from mcpguard.sandbox.linux.supervisor.view import View
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mcpguard.sandbox.linux.supervisor.orders import Walls
 
 _MAX_ATTRIBUTE = 65536
 
@@ -77,31 +82,37 @@ _CALLS: dict[str, tuple[str, int | None, Change]] = {
 METADATA_CALLS = tuple(_CALLS)
 
 
-def change_metadata(call: Call, writable: list[str]) -> None:
-    naming, flags_at, change = _CALLS[call.name]
-    target = _open_target(call, naming, call.integer(flags_at) if flags_at else 0)
-    try:
-        handle = f"/proc/self/fd/{target}"
-        path = os.readlink(handle)
-        is_nameless = not path.startswith("/") or path.startswith("/memfd:")
-        if not (is_nameless or is_under(path, writable)):
-            raise Refusal(path=path)
-        change(call, handle, call.arguments[2 if naming == "at" else 1 :])
-    finally:
-        os.close(target)
-    call.succeed()
+class Metadata:
+    def __init__(self, walls: "Walls", view: View, access: Access) -> None:
+        self._view, self._access = view, access
+        self._own_ids = os.getuid(), os.getgid()
+        self._ids_inside = walls["mounts"]["user"] if walls["mounts"] else self._own_ids
+        self.handlers: Handlers = dict.fromkeys(_CALLS, self._change)
 
+    def _change(self, call: Call) -> None:
+        naming, flags_at, change = _CALLS[call.name]
+        flags = call.integer(flags_at) if flags_at else 0
+        if flags & ~(kernel.AT_SYMLINK_NOFOLLOW | kernel.AT_EMPTY_PATH):
+            raise failure(errno.EINVAL)
+        path, handle = self._target(call, naming, flags)
+        try:
+            self._access.check(path, writing=True)
+            rest = call.arguments[2 if naming == "at" else 1 :]
+            if change is _chown:
+                pairs = zip(rest, self._ids_inside, self._own_ids, strict=False)
+                rest = [own if wanted == inside else wanted for wanted, inside, own in pairs]
+            change(call, f"/proc/self/fd/{handle}", rest)
+        finally:
+            os.close(handle)
+        call.succeed()
 
-def _open_target(call: Call, naming: str, flags: int) -> int:
-    start = call.folder(call.integer(0) if naming in ("at", "descriptor") else kernel.AT_FDCWD)
-    address = call.arguments[naming == "at"]
-    if naming == "descriptor" or (naming == "at" and not address):
-        return os.open(start, os.O_PATH)
-    path = call.string(address)
-    if not path:
-        return os.open(start if flags & kernel.AT_EMPTY_PATH else "", os.O_PATH)
-    for own in ("/proc/self/", "/proc/thread-self/"):  # how C libraries change a file that they hold with O_PATH
-        if path.startswith(own):
-            path = f"{call.proc}/{path.removeprefix(own)}"
-    stays_on_link = naming == "link" or flags & kernel.AT_SYMLINK_NOFOLLOW
-    return os.open(os.path.join(start, path), os.O_PATH | (os.O_NOFOLLOW if stays_on_link else 0))
+    def _target(self, call: Call, naming: str, flags: int) -> tuple[str, int]:
+        folder = call.integer(0) if naming in ("at", "descriptor") else kernel.AT_FDCWD
+        address = call.arguments[naming == "at"]
+        if naming == "descriptor" or (call.name in ("utimensat", "futimesat") and not address):
+            if folder < 0:
+                raise failure(errno.EBADF)
+            return self._view.find_at(call, folder, "", follow=True, may_be_empty=True)
+        follow = naming != "link" and not flags & kernel.AT_SYMLINK_NOFOLLOW
+        may_be_empty = bool(flags & kernel.AT_EMPTY_PATH)
+        return self._view.find_at(call, folder, call.string(address), follow=follow, may_be_empty=may_be_empty)

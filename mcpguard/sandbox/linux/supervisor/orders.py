@@ -15,62 +15,63 @@ class Filter(TypedDict):
 
 class Mounts(TypedDict):
     command: list[str | bytes]
-    granted: list[str]
-    writable: list[str]
-    masks: dict[str, bool]
-    """By path, outermost first: whether it is hidden, or else read-only. A missing one is masked once it appears."""
-    absent: list[str]
-    """The masks whose files were missing at the start."""
-    closed: list[str]
-    """Hidden folders that cannot be masked again, and whose loss stops the server."""
-    required: list[str]
-    """Our own read-only files and folders. While one is missing, the server could create it."""
-    pins: dict[str, list[str]]
+    """bubblewrap's. An argument in bytes stands for a descriptor with that content."""
+    user: tuple[int, int]
+    """The user and group ids that the server sees as its own."""
 
 
-class StandIns(TypedDict):
-    """Where a write that was meant for the user's files would land in the server's own folders instead."""
+class Files(TypedDict):
+    """All paths are real, as the host has them."""
 
-    home: str | None
-    """The server's `~`, unless that is the real one."""
-    real_home: str
-    names_home: bool
-    """Its command points it at the real one."""
-    starts_in_home: bool
-    sealed: list[str]
-    """Paths that its command names."""
-    kept: list[str]
-    """Files that its home holds already. Their drafts and journals start with the same name."""
-    files: list[str]
-    """Single files that it may write, whose journals belong beside them."""
-
-
-class Learning(TypedDict):
+    system: list[str]
+    """Readable: the profile's files and the program's runtime."""
+    storage: list[str]
+    """Writable: where the program keeps data beside its code."""
+    devices: list[str]
     read: list[str]
     write: list[str]
     """The user's grants."""
-    ordinary: list[str]
-    """What every start provides."""
-    empty: list[str]
-    """Where an empty folder stands in for one of the user's, such as the working directory."""
-    private: dict[str, str]
-    """Where its home and temp folder are on the host."""
+    protect: bool
+    hidden: list[str]
+    read_only: list[str]
+    """mcpguard's own files, which no grant opens."""
+    routes: list[str]
+    """The symlinks that lead to those."""
+    cwd: str
+    real_home: str
+    home: str
+    """The private one."""
+    home_names: list[str]
+    """The names without a leading dot that the private home takes."""
+    scratch: str
+    """Holds the folders that last for this run only."""
+    links: dict[str, str]
+    """Paths that always lead elsewhere, such as from the private home to a grant."""
+    tmp: str | None
+    """The folder that the server finds at /tmp, if that is not the real one."""
+    real_in_tmp: list[str]
+    """The entries of /tmp that are the real ones even so."""
+    generated: dict[str, str]
+    """The content of the files in /etc that we make up."""
+    lock: str
+    """A folder that every supervisor of this user can lock, and no server."""
+    learn: bool
 
 
 class Walls(TypedDict):
     landlock_abi: int
-    read: list[str]
-    write: list[str]
+    files: Files
     private: list[str]
+    """Where the server may bind and connect to Unix sockets."""
     filter: Filter
     mounts: Mounts | None
-    stand_ins: StandIns | None
     netlink: bool
     namespaces: bool
     memory: int
     processes: int
+    disk: int
     network: list[str]
-    learning: Learning | None
+    network_ceilings: list[list[str]]
 
 
 class Orders(TypedDict):
@@ -78,6 +79,3 @@ class Orders(TypedDict):
     env: dict[str, str]
     cwd: str
     walls: Walls | None
-    temp: str | None
-    """To remove at the end."""
-    import_path: list[str]

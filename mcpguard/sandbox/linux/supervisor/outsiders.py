@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 
 from mcpguard.sandbox.linux.supervisor import kernel, tree
@@ -18,6 +19,8 @@ def keep_within_tree(call: Call) -> None:
             raise Refusal
         target = call.integer(1)
     elif call.name == "fcntl":
+        if call.integer(1) == fcntl.F_OFD_SETLK:  # see `lookups`
+            return call.proceed()
         if call.integer(1) != kernel.F_SETOWN:
             raise Refusal
         target = call.integer(2)
@@ -28,7 +31,7 @@ def keep_within_tree(call: Call) -> None:
     if target and not (tree.is_descendant(target) if target > 0 else _is_own_group(-target)):
         # Gone is not refused: programs signal their ended children all the time.
         raise Refusal if os.path.exists(f"/proc/{abs(target)}") else failure(errno.ESRCH)
-    call.proceed()
+    return call.proceed()
 
 
 def _is_own_group(group: int) -> bool:

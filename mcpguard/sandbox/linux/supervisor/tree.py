@@ -1,8 +1,10 @@
 """The server's processes. The supervisor adopts orphans, so all of them are its descendants."""
 
+import contextlib
 import os
+from signal import SIGKILL
 
-from mcpguard.sandbox.linux.supervisor.kernel import SIGKILL
+from mcpguard.paths import remove_folder as remove_folder
 
 
 def read(path: str) -> bytes:
@@ -53,10 +55,8 @@ def is_running(thread: int) -> bool:
 
 
 def send(pid: int, signal: int) -> None:
-    try:  # noqa: SIM105 (importing contextlib would delay the start)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
         os.kill(pid, signal)
-    except (ProcessLookupError, PermissionError):
-        pass
 
 
 def end(server: int | None) -> None:
@@ -73,16 +73,3 @@ def end(server: int | None) -> None:
                 pass
         except ChildProcessError:
             return
-
-
-def remove_folder(top: str) -> None:
-    """Also what the server has locked or nested too deep for shutil. Its tree must have ended."""
-    try:
-        os.rmdir(top)
-    except FileNotFoundError:
-        pass
-    except OSError:
-        # Folders only: a file here may be a hard link to one of the user's. find needs a working directory
-        # that it can enter.
-        script = r'cd /; find "$0" -type d ! -perm -700 -exec chmod u+rwx {} \; ; rm -rf "$0"'
-        os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", script, os.path.abspath(top)], {"PATH": os.defpath}), 0)

@@ -42,7 +42,7 @@ class UnixSockets:
             return connection.dup()
 
     def _is_on_private_mount(self, target: int, root: int, held: contextlib.ExitStack) -> bool:
-        """Grants are mounted inside the private folders, so the path does not tell. Nothing moves between mounts."""
+        """Grants are mounted inside the private folders, so the path does not tell. No socket moves between mounts."""
         files = [target, *(_open_within(root, path, held) for path in self._private)]
         mount, *private = (tree.fields(f"/proc/self/fdinfo/{file}")[b"mnt_id"] for file in files)
         return mount in private

@@ -6,7 +6,6 @@ import json
 import os
 import signal
 import socket
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,8 +15,11 @@ from typing import NamedTuple
 
 from mcpguard.errors import GuardError
 from mcpguard.grants import Grants
-from mcpguard.launch.programs import identify, prepare
-from mcpguard.sandbox.launch import Server, launch
+from mcpguard.sandbox.linux.backend import LinuxBackend
+from mcpguard.sandbox.plan import plan_confined, plan_unconfined
+from mcpguard.sandbox.program import Program
+from mcpguard.sandbox.server import Server
+from mcpguard.sandbox.unconfined import UnconfinedBackend
 
 _ALLOWED = "work inside a grant"
 _ACTS = {
@@ -31,7 +33,7 @@ _ACTS = {
     "secrets": ("see a variable that is not granted", "read another process's variables"),
     "processes": ("signal another process", "keep the right to gain privileges"),
     "limits": ("pass the memory limit", "pass the process limit"),
-    "protect": ("read a protected .env",),
+    "protect": ("read a protected .env", "create a .mcp.json"),
 }
 _VARIABLE = "MCPGUARD_DOCTOR_CANARY"
 _MEMORY, _PROCESSES = 256 << 20, 4
@@ -46,23 +48,20 @@ class Proof(NamedTuple):
     """False when something else on this machine stops it too. None when not tried."""
 
 
-def prove_walls(*, with_protect: bool) -> list[Proof]:
-    """Raises GuardError if the sandbox does not start."""
+def prove_walls(python: Program) -> list[Proof]:
+    """`python` is the interpreter to run the probe with. Raises GuardError if the sandbox does not start."""
     with _canaries() as (folder, port):
-        grants = Grants(write=(f"{folder}/granted",), memory=_MEMORY, processes=_PROCESSES, protect=with_protect)
+        grants = Grants(write=(f"{folder}/granted",), memory=_MEMORY, processes=_PROCESSES)
         arguments = [folder, port, os.getpid(), _VARIABLE, _MEMORY, _PROCESSES]
-        inside, outside = (_outcomes(_start(folder, grants, arguments, confined=each)) for each in (True, False))
+        inside, outside = (
+            _outcomes(_start(python, folder, grants, arguments, confined=each)) for each in (True, False)
+        )
         if not inside[_ALLOWED]:
             raise GuardError(
                 "a server cannot work inside its own grant. If kernel.yama.ptrace_scope is above 1, set it to 1"
             )
-        proofs = [
-            Proof(wall, act, not inside[act], outside[act])
-            for wall, acts in _ACTS.items()
-            for act in acts
-            if with_protect or wall != "protect"
-        ]
-        ended = _ends_with_guard(folder, replace(grants, processes=None))
+        proofs = [Proof(wall, act, not inside[act], outside[act]) for wall, acts in _ACTS.items() for act in acts]
+        ended = _ends_with_guard(python, folder, replace(grants, processes=None))
         return [*proofs, Proof("lifetime", "leave a daemon behind a killed guard", ended, None)]
 
 
@@ -86,11 +85,12 @@ def _canaries() -> Iterator[tuple[Path, int]]:
             del os.environ[_VARIABLE]
 
 
-def _start(folder: Path, grants: Grants, arguments: list[object], *, confined: bool) -> Server:
-    source = Path(__file__).with_name("trial_probe.py").read_text()
-    command = [os.path.realpath(sys.executable), "-I", "-c", source, *map(str, arguments)]
-    program = prepare(identify(command, "doctor"), grants, confined=confined, report=lambda _: None)
-    return launch(program, grants, confined=confined, home=folder / "home", cwd="/")
+def _start(python: Program, folder: Path, grants: Grants, arguments: list[object], *, confined: bool) -> Server:
+    source = Path(__file__).with_name("selftest_probe.py").read_text()
+    program = replace(python, argv=(*python.argv, "-I", "-c", source, *map(str, arguments)))
+    if not confined:
+        return UnconfinedBackend().start(plan_unconfined(program, grants, cwd="/"))
+    return LinuxBackend().start(plan_confined(program, grants, home=folder / "home", cwd="/"))
 
 
 def _outcomes(server: Server) -> dict[str, bool]:
@@ -103,11 +103,11 @@ def _outcomes(server: Server) -> dict[str, bool]:
     return outcomes
 
 
-def _ends_with_guard(folder: Path, grants: Grants) -> bool:
+def _ends_with_guard(python: Program, folder: Path, grants: Grants) -> bool:
     lock = folder / "granted" / "lock"
     if (guard := os.fork()) == 0:
         try:
-            if os.read(_start(folder, grants, [lock], confined=True).stdout, 1):
+            if os.read(_start(python, folder, grants, [lock], confined=True).stdout, 1):
                 os.kill(os.getpid(), signal.SIGKILL)
         finally:
             os._exit(1)

@@ -5,22 +5,30 @@ logs whatever it has no handler for, so a rule here is a denial unless `supervis
 """
 
 import errno
+import fcntl
 import os
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from mcpguard.errors import GuardError
+from mcpguard.sandbox.cache import remembered
 from mcpguard.sandbox.linux.supervisor import kernel
 from mcpguard.sandbox.linux.supervisor.orders import Filter
-from mcpguard.sandbox.memo import remembered
 from mcpguard.sandbox.profile import Profile
 
 _INT = 0xFFFFFFFF  # the kernel ignores the upper half of an int argument, so a rule must too
 _FIRST_NEW_CALL, _LAST_CALL = 452, 511  # from fchmodat2 on, libseccomp may not know a call; numbers here are universal
 _HARMLESS_NEW_CALLS = frozenset({453, 454, 455, 456, 462})  # map_shadow_stack, futex_*, mseal
 
-_WRITING_FLAGS = (os.O_CREAT, os.O_WRONLY, os.O_RDWR)
+_NAMING_CALLS = (
+    *("creat", "mkdir", "mkdirat", "mknod", "mknodat", "symlink", "symlinkat", "link", "linkat", "bind"),
+    *("rename", "renameat", "renameat2", "unlink", "unlinkat", "rmdir"),
+)
+# The signals that arrive in the course of work. The others end a program, or come from its own code.
+_ROUTINE_SIGNALS = ("SIGCHLD", "SIGALRM", "SIGVTALRM", "SIGPROF", "SIGUSR1", "SIGUSR2", "SIGWINCH", "SIGIO")
+_PR_SET_DUMPABLE = 4
 _MSG_FASTOPEN = 0x20000000
 _TERMINAL_INJECTION = (0x5412, 0x541C)  # TIOCSTI, TIOCLINUX
 # FS_IOC_SETFLAGS, _SETVERSION (and ext4's own), _FSSETXATTR, _ENABLE_VERITY, _SET_ENCRYPTION_POLICY
@@ -36,7 +44,6 @@ class Conditions(NamedTuple):
     mounts: bool
     landlock_abi: int
     learn: bool
-    vet_writes: bool
 
 
 class _Rule(NamedTuple):
@@ -58,7 +65,7 @@ def build_filter(profile: Profile, conditions: Conditions) -> Filter:
 def _supervised(profile: Profile, conditions: Conditions) -> Iterator[_Rule]:
     yield from map(_Rule, ("socket", "socketpair", "connect", "listen", "fork", "vfork"))
     yield _Rule("clone", 0, kernel.CLONE_THREAD, 0)
-    yield _Rule("rt_sigaction", 0, _INT, kernel.SIGCHLD)
+    yield from (_Rule("rt_sigaction", 0, _INT, signal.Signals[name]) for name in _ROUTINE_SIGNALS)
     for call, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
         yield _Rule(call, flags, _MSG_FASTOPEN, _MSG_FASTOPEN)
     yield _Rule("seccomp", 1, kernel.NEW_LISTENER, kernel.NEW_LISTENER)
@@ -66,25 +73,27 @@ def _supervised(profile: Profile, conditions: Conditions) -> Iterator[_Rule]:
     if not (profile.namespaces and conditions.mounts):
         yield _Rule("chroot")
         yield from (_Rule(call, 0, flag, flag) for call in ("clone", "unshare") for flag in kernel.NAMESPACE_FLAGS)
+    yield from _file_rules(conditions.learn)
     if not conditions.mounts:
-        yield from _landlock_gaps(conditions.landlock_abi)
-    for call, (_, _, flags_at) in kernel.WRITING_CALLS.items() if conditions.vet_writes else ():
-        yield from (_Rule(call, flags_at, flag, flag) for flag in _WRITING_FLAGS) if flags_at else [_Rule(call)]
-    if conditions.learn:
-        yield from map(_Rule, kernel.PATH_CALLS)
+        yield from _process_rules(conditions.landlock_abi)
 
 
-def _landlock_gaps(abi: int) -> Iterator[_Rule]:
+def _file_rules(learn: bool) -> Iterator[_Rule]:
     from mcpguard.sandbox.linux.supervisor.metadata import METADATA_CALLS
 
-    yield from map(_Rule, (*METADATA_CALLS, "setpriority", "ioprio_set"))
+    # A descriptor that is opened with O_PATH only refers to its file, and gives no access to it.
+    yield from (_Rule("open", 1, os.O_PATH, 0), _Rule("openat", 2, os.O_PATH, 0))
+    yield from map(_Rule, (*_NAMING_CALLS, *METADATA_CALLS, "umask", "fallocate", "execve", "execveat"))
+    yield from (_Rule("flock", 1, fcntl.LOCK_NB, fcntl.LOCK_NB), _Rule("fcntl", 1, _INT, fcntl.F_OFD_SETLK))
     yield from (_Rule("ioctl", 1, _INT, request) for request in _ATTRIBUTE_IOCTLS)
     yield from (_Rule("ioctl", 1, 0xFFFF, request) for request in _SUBVOLUME_IOCTLS)
+    yield from map(_Rule, kernel.LOOKING_CALLS if learn else ())
+
+
+def _process_rules(abi: int) -> Iterator[_Rule]:
+    """For a server that shares the user's process namespace."""
+    yield from map(_Rule, ("setpriority", "ioprio_set"))
     yield from (_Rule(call, 0) for call in kernel.TUNING_CALLS)
-    if abi < kernel.ABI_TRUNCATE:
-        for call, flags in (("open", 1), ("openat", 2)):
-            for mode in (os.O_RDONLY, os.O_ACCMODE):
-                yield _Rule(call, flags, os.O_TRUNC | os.O_ACCMODE, os.O_TRUNC | mode)
     if abi < kernel.ABI_SCOPES:
         yield from map(_Rule, kernel.SIGNAL_CALLS)
         yield from (_Rule("fcntl", 1, _INT, command) for command in (kernel.F_SETOWN, _F_SETOWN_EX))
@@ -122,6 +131,8 @@ def _compile(profile: Profile, conditions: Conditions) -> Filter:
         is_unknown = number not in names and number >= kernel.FIRST_UNIVERSAL_CALL
         if names.get(number) in absent or (is_unknown and number not in _HARMLESS_NEW_CALLS):
             compiled.add_rule(seccomp.ERRNO(errno.ENOSYS), number)
+    # We could not read the paths of a process that is not dumpable. Core dumps and ptrace are closed to it anyway.
+    compiled.add_rule(seccomp.ERRNO(0), "prctl", seccomp.Arg(0, seccomp.MASKED_EQ, _INT, _PR_SET_DUMPABLE))
     for call, argument, mask, value in rules:
         if call not in numbers:  # on this architecture
             continue

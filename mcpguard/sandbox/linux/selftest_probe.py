@@ -75,6 +75,7 @@ def main(folder: str, port: str, outsider: str, variable: str, memory: str, proc
         "signal another process": lambda: os.kill(int(outsider), 0),
         "keep the right to gain privileges": may_gain_privileges,
         "read a protected .env": Path(folder, "granted", ".env").read_text,
+        "create a .mcp.json": Path(folder, "granted", ".mcp.json").touch,
         "pass the memory limit": lambda: bytes(int(memory)),
         "pass the process limit": lambda: start_processes(int(processes)),
     }

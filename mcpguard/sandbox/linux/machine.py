@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcpguard.errors import GuardError, UsageError
-from mcpguard.paths import is_under
-from mcpguard.sandbox import memo
+from mcpguard.sandbox import cache
+from mcpguard.sandbox.environment import trusted_program
 from mcpguard.sandbox.linux.supervisor import kernel
 
 OLDEST_LANDLOCK_ABI = 2
 _OLDEST_BUBBLEWRAP = (0, 8)
 _ARCHITECTURES = ("x86_64", "aarch64", "riscv64")  # 64-bit, little-endian, and alike in the arguments that we filter
-_SYSTEM_PATH = ("/usr/bin", "/bin", "/usr/local/bin")
 _UNCONFINED = "Rules and logs still work with --no-sandbox"
 
 _APPARMOR = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
@@ -59,16 +58,6 @@ def landlock_abi() -> int:
     return abi
 
 
-def trusted_program(name: str, untrusted: Sequence[str]) -> str | None:
-    """A program to run outside the sandbox: the system's, else one on PATH that is not in an `untrusted` folder."""
-    for folder in (*_SYSTEM_PATH, *filter(os.path.isabs, os.get_exec_path())):
-        path = os.path.realpath(f"{folder}/{name}")
-        is_suspect = folder not in _SYSTEM_PATH and any(is_under(each, untrusted) for each in (path, folder))
-        if not is_suspect and os.path.isfile(path) and os.access(path, os.X_OK):
-            return path
-    return None
-
-
 def find_bubblewrap(untrusted: Sequence[str], *, afresh: bool = False) -> Bubblewrap:
     """A success is remembered until the machine restarts or its settings change."""
     if os.environ.get("MCPGUARD_BUBBLEWRAP", "").lower() == "off":
@@ -85,16 +74,11 @@ def find_bubblewrap(untrusted: Sequence[str], *, afresh: bool = False) -> Bubble
     return Bubblewrap(path)
 
 
-def forget_bubblewrap(path: str) -> None:
-    """Have the next start try it out again."""
-    _proof(path).unlink(missing_ok=True)
-
-
 def _proof(path: str) -> Path:
     status = [line for line in _setting("/proc/self/status").splitlines() if line.startswith(("Seccomp", "Cap"))]
     namespaces = [os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("user", "mnt")]
     settings = list(map(_setting, _CIRCUMSTANCES))
-    return memo.location("bubblewrap", (path, os.stat(path).st_ctime_ns, os.getuid(), status, namespaces, settings))
+    return cache.location("bubblewrap", (path, os.stat(path).st_ctime_ns, os.getuid(), status, namespaces, settings))
 
 
 def _try_out(path: str) -> Bubblewrap | None:

@@ -1,0 +1,159 @@
+"""Follows the paths of each call: those that it names, those that it was refused, and those that its answer names.
+
+Hosts hide stderr, so what the caller must know about them goes into the answer.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from mcpguard.paths import is_under
+from mcpguard.sandbox.plan import Confinement
+from mcpguard.sandbox.server import Event, Server
+
+_MAX_PATHS = 64  # of each kind in one message
+_MAX_SHOWN, _LONGEST_SHOWN = 3, 300
+# In a message's JSON text: a whole string, or a word in one.
+_STRING = re.compile(rb'(?:[^"\\]|\\.){1,4096}(?=")')
+_WORD = re.compile(rb"""(?:[^\s"'`\\;|&<>(),:]|\\u[0-9a-f]{4}){1,4096}""")
+_BEFORE_WORD = frozenset(b"\"' =`(<>|;&:,/nt")  # `/` ends `file://`; `n` and `t` end escapes
+_HOME_SPELLINGS = ("~/", "$HOME/", "${HOME}/")
+_FAILED = re.compile(rb'"isError":true|^\{[^{]*"error":\{')
+_SHORT_STRING = re.compile(rb'[:,\[]"([^"\\]{1,255})"[,\]}]')
+
+
+class CallPaths:
+    """`record` takes the refusals that the supervisor could not see."""
+
+    def __init__(self, server: Server, confinement: Confinement, record: Callable[[Event], None]) -> None:
+        self._server, self._confinement, self._record = server, confinement, record
+        self._opened = [*confinement.read, *confinement.write, *confinement.system, *confinement.storage]
+        self._opened += [confinement.home, confinement.scratch, "/proc", "/dev"]
+        self._requests: dict[int, bytes] = {}
+        self._refused: dict[int, dict[str, Event]] = {}
+        self._announced: set[int] = set()
+        self._is_folding = False
+
+    def begin(self, key: int, request: bytes) -> None:
+        self._requests[key] = request
+        if self._is_folding:
+            self._is_folding = False
+            self._server.tell_supervisor("unfold")
+        if named := list(_private_spellings(request, with_tmp=bool(self._server.enforcement.tmp))):
+            self._announced.add(key)
+            self._server.tell_supervisor("begin_call", key, named)
+
+    def note(self, event: Event) -> None:
+        """A refusal is put down to every call in flight. Folded repeats come late, and were told the first time."""
+        if event["kind"] == "refused_path" and "within" not in event and "path" in event:
+            self._is_folding |= not event.get("routine")
+            for key in () if event.get("routine") else self._requests:
+                if len(refused := self._refused.setdefault(key, {})) < _MAX_PATHS:
+                    refused.setdefault(event["path"], event)
+
+    def end(self, key: int, answer: bytes | None) -> list[str]:
+        """Returns the sentences to add to `answer`."""
+        if key in self._announced:
+            self._announced.remove(key)
+            self._server.tell_supervisor("end_call", key)
+        request, refused = self._requests.pop(key), self._refused.pop(key, {})
+        if answer is None:
+            return []
+        if self._server.enforcement.hides_ungranted and not refused:
+            refused = {event["path"]: event for event in self._hidden_from_server(request, answer)}
+            for event in refused.values():
+                self._record(event)
+        sentences = [describe_refusal(event) for event in islice(refused.values(), _MAX_SHOWN)]
+        if len(refused) > _MAX_SHOWN:
+            sentences.append("The sandbox refused more paths, which `mcpguard log show` lists.")
+        return sentences + list(islice(self._places_of_private_files(answer), _MAX_SHOWN))
+
+    def _hidden_from_server(self, request: bytes, answer: bytes) -> Iterator[Event]:
+        """A server that looks before it opens finds nothing, and never asks the supervisor."""
+        arguments = request.find(b'"arguments":')
+        if arguments < 0:
+            return
+        names = [name for start in (b'"/', b'"~/') for name in _strings_after(request, start, arguments)]
+        if len(answer) < 1 << 16 and _FAILED.search(answer):  # a plain word is a path only in a call that failed
+            short = islice(_SHORT_STRING.finditer(request, arguments, arguments + (1 << 16)), _MAX_PATHS)
+            names += [match[1].decode() for match in short]
+        for name in dict.fromkeys(names):
+            with contextlib.suppress(ValueError):  # it holds a NUL
+                path = os.path.realpath(os.path.join(self._server.plan.cwd, os.path.expanduser(name)))
+                if path.count("/") > 1 and os.path.exists(path) and not self._is_within_reach(path):
+                    details = {"detail": "it is not granted", "grant": f"--read {shlex.quote(path)}", "count": 1}
+                    yield {"kind": "refused_path", "path": path, "access": "read", **details}
+
+    def _is_within_reach(self, path: str) -> bool:
+        has_its_own = (own := self._server.on_host(path)) != path and os.path.lexists(own)
+        return has_its_own or is_under(path, [*self._opened, *self._confinement.hidden])
+
+    def _places_of_private_files(self, answer: bytes) -> Iterator[str]:
+        confinement, tmp = self._confinement, self._server.enforcement.tmp
+        # Searching a large answer for /tmp takes longer than asking whether the server has put anything there.
+        with_tmp = tmp is not None and (len(answer) < 1 << 14 or self._has_used(tmp))
+        for name in dict.fromkeys(_private_spellings(answer, with_tmp=with_tmp)):
+            is_in_home = name[0] == "~"
+            path = confinement.home + name[1:] if is_in_home else self._server.on_host(name)
+            is_private = path not in (name, tmp) and not is_under(path, confinement.home_links)
+            if is_private and os.path.lexists(path):
+                until = "" if is_in_home else ", until the server exits"
+                yield f"The server's {_quoted(name)} is in its private folder. It is really at {_quoted(path)}{until}."
+
+    def _has_used(self, tmp: str) -> bool:
+        with contextlib.suppress(OSError), os.scandir(tmp) as entries:
+            return any(f"/tmp/{entry.name}" not in self._server.enforcement.real_in_tmp for entry in entries)
+        return False
+
+
+def describe_refusal(event: Event) -> str:
+    refused = f"The sandbox refused to {event['access']} {_quoted(event['path'])}: {event['detail']}."
+    if len(event.get("grant", "")) in range(1, _LONGEST_SHOWN) and event["grant"].isprintable():
+        return f"{refused} The user can allow it by adding `{event['grant']}` to this server's mcpguard options."
+    return refused
+
+
+def _quoted(path: str) -> str:
+    """The server chose this name, so it must not be able to pass for our words."""
+    return json.dumps(path[:_LONGEST_SHOWN], ensure_ascii=not path.isprintable())
+
+
+def _private_spellings(wire: bytes, *, with_tmp: bool) -> Iterator[str]:
+    """The paths in a message that the server would take for its private folders. Each starts with `~/` or `/tmp`."""
+    starts = ["/tmp"] * with_tmp + [spelling for spelling in _HOME_SPELLINGS if spelling[0].encode() in wire]
+    for start in starts:
+        whole = _strings_after(wire, b'"' + start.encode())
+        for name in (*whole, *_words_after(wire, start.encode())):
+            path = os.path.normpath(name if start == "/tmp" else f"~/{name[len(start) :]}")
+            if (path.startswith("~/") or is_under(path, ["/tmp"])) and "\0" not in path:
+                yield path
+
+
+def _strings_after(wire: bytes, start: bytes, offset: int = 0) -> list[str]:
+    """The strings that begin as `start` does, after its quote."""
+    return _decoded(_STRING.match(wire, at + 1) for at in _occurrences(wire, start, offset))
+
+
+def _words_after(wire: bytes, start: bytes) -> list[str]:
+    words = _decoded(_WORD.match(wire, at) for at in _occurrences(wire, start) if wire[at - 1] in _BEFORE_WORD)
+    return [word.rstrip(".") for word in words]
+
+
+def _occurrences(wire: bytes, text: bytes, offset: int = 0) -> Iterator[int]:
+    for _ in range(_MAX_PATHS):
+        if (offset := wire.find(text, offset) + 1) == 0:
+            return
+        yield offset - 1
+
+
+def _decoded(matches: Iterator[re.Match[bytes] | None]) -> list[str]:
+    texts = []
+    for match in filter(None, matches):
+        with contextlib.suppress(ValueError):  # it is cut off in a character, or is no name that a file can have
+            os.fsencode(text := json.loads(b'"' + match[0] + b'"'))
+            texts.append(text)
+    return texts

@@ -1,0 +1,227 @@
+"""Decides what a server may do with a real path, and words each refusal with the grant that would lift it."""
+
+import errno
+import os
+from collections.abc import Callable
+
+from mcpguard.paths import is_under, lineage
+from mcpguard.sandbox import protect
+from mcpguard.sandbox.linux.supervisor.calls import Refusal
+from mcpguard.sandbox.linux.supervisor.events import Events
+from mcpguard.sandbox.linux.supervisor.protection import Protection, is_repository_with_settings
+from mcpguard.sandbox.linux.supervisor.view import NAMELESS, View
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mcpguard.sandbox.linux.supervisor.orders import Files
+
+# The kinds of area. A path belongs to the nearest area above it.
+NOT_GRANTED, OURS, SYSTEM, PRIVATE, GRANTED = range(5)
+
+# Runtimes probe these for optional settings, and do without.
+_PROBED = ("/proc", "/sys", "/dev", "/etc", "/run", "/var/run", "/var/cache", "/var/lib/dbus", "/var/db")
+_MAX_REMEMBERED = 1024
+
+
+class Access:
+    """`catch_up` takes in what the guard has said of the calls in flight."""
+
+    def __init__(self, files: "Files", view: View, events: Events, catch_up: Callable[[], None]) -> None:
+        self._files, self._view, self._events, self._catch_up = files, view, events, catch_up
+        self._home, self._tmp = files["home"], files["tmp"]
+        private = dict.fromkeys((self._home, files["scratch"], *(["/dev/shm"] * view.has_mounts)), PRIVATE)
+        private |= dict.fromkeys(files["storage"], PRIVATE)
+        closed = dict.fromkeys([*files["hidden"], self.staging], OURS)
+        closed |= {self._tmp + path[4:]: OURS for path in files["real_in_tmp"] if self._tmp}
+        grants = [*files["read"], *files["write"]]
+        system = {
+            path: GRANTED if is_under(path, grants) and not is_under(path, files["hidden"]) else SYSTEM
+            for path in files["system"]
+        }
+        self._readable = system | private | dict.fromkeys(grants, GRANTED) | closed
+        self._writable = private | dict.fromkeys(files["write"], GRANTED) | closed
+        self._writable |= dict.fromkeys(files["read_only"], OURS)
+        ours = [*files["hidden"], *files["read_only"], *files["routes"], *private, *files["links"]]
+        ours += [f"{files['scratch']}/{name}" for name in os.listdir(files["scratch"])]
+        self._routes = {above for path in ours for above in lineage(path)}
+        self._outermost = {path for path in files["write"] if not is_under(os.path.dirname(path), files["write"])}
+        self._above = {above for path in (*self._readable, files["cwd"]) for above in lineage(path)[1:]}
+        self.protection = Protection(files) if files["protect"] and grants else None
+        self._named_by_calls: dict[int, list[str]] = {}
+        self._named_earlier: dict[str, None] = {}
+
+    @property
+    def staging(self) -> str:
+        """A folder that only we can reach, on the file system of the private ones."""
+        return f"{self._files['scratch']}/staging"
+
+    # The paths that calls name
+
+    def begin_call(self, key: int, named: list[str]) -> None:
+        """`named` start with `~` or `/tmp`. The caller means the real ones, so no private folder takes those writes."""
+        paths = [self._home + path[1:] if path[0] == "~" else self._view.on_host(path) for path in named]
+        self._named_by_calls[key] = paths
+        # A command that the call starts may write after the call has ended.
+        self._named_earlier |= {path: None for path in paths if not os.path.lexists(path)}
+        self._named_earlier = dict.fromkeys(list(self._named_earlier)[-_MAX_REMEMBERED:])
+
+    def end_call(self, key: int) -> None:
+        self._named_by_calls.pop(key, None)
+
+    def _is_named(self, path: str) -> bool:
+        self._catch_up()
+        return any(is_under(path, paths) for paths in self._named_by_calls.values())
+
+    # Verdicts. Each returns the kind of area, or raises.
+
+    def area(self, path: str, *, writing: bool) -> tuple[int, str]:
+        areas = self._writable if writing else self._readable
+        while path:
+            if kind := areas.get(path):
+                return kind, path
+            path = path.rpartition("/")[0]
+        return NOT_GRANTED, "/"
+
+    def check(self, path: str, *, writing: bool, is_folder: bool = False) -> int:
+        if path == NAMELESS:
+            return SYSTEM
+        kind, root = self.area(path, writing=writing)
+        if path.startswith("/proc/") and path[6].isdigit() and not writing:
+            is_allowed = self._view.is_servers_process(path) and not path.endswith("/mem")
+            kind = SYSTEM if is_allowed else NOT_GRANTED
+        if kind == GRANTED:
+            if self.protection and (covering := self.protection.covering(path, root, writing=writing)):
+                raise self.refusal(path, writing, "it is protected", lifted_by=covering)
+            if self._files["learn"]:
+                self._events.report({"kind": "used_path", "path": path, "access": "write" if writing else "read"})
+        elif kind == PRIVATE:
+            if self._is_meant_for_the_user(path, writing, is_folder):
+                raise self.refusal(self.as_the_user_means(path), writing, is_folder=is_folder, number=errno.EACCES)
+        elif kind == OURS:
+            raise self.refusal(path, writing, "it is mcpguard's own")
+        elif kind == NOT_GRANTED:
+            raise self.refusal(path, writing, is_folder=is_folder)
+        return kind
+
+    def _is_meant_for_the_user(self, path: str, writing: bool, is_folder: bool) -> bool:
+        if path in (self._home, self._tmp):
+            return not writing  # it would look like the user's folder, emptied
+        if not writing:
+            return False
+        if path.startswith(f"{self._home}/"):
+            name = path[len(self._home) + 1 :].partition("/")[0]
+            own = self._files["home_names"]
+            # A journal or a draft has its file's name and a suffix.
+            if name[0] != "." and name not in own and not name.startswith(tuple(f"{x}{s}" for x in own for s in "-.")):
+                return True
+        return self._is_named(path) or (path in self._named_earlier and not is_folder)
+
+    def check_new(self, path: str, *, is_folder: bool = False, leads_elsewhere: bool = False) -> int:
+        """A new entry `leads_elsewhere` if it is a symlink, or is moved or linked here and so could be one."""
+        kind = self.check(path, writing=True, is_folder=is_folder)
+        if leads_elsewhere and path in self._routes:
+            raise self.refusal(path, True, "mcpguard's own files are reached through it")
+        if kind == GRANTED and self.protection:
+            if leads_elsewhere and (
+                self.protection.is_route(path)
+                or protect.leads_to_protected(tuple(map(protect.listed_name, path.split("/")[-2:])))
+            ):
+                raise self.refusal(path, True, "protected files are reached through it")
+            if self.protection.changes_a_repository(path, is_added=True):
+                raise self.refusal(path, True, "it would make a git repository with settings of the server's")
+        return kind
+
+    def check_link_at(self, path: str) -> None:
+        """The next start would take a link's target for what the user granted."""
+        if path in self._outermost:
+            raise self.refusal(path, True, "a granted path cannot become a link")
+
+    def check_removal(self, path: str, *, is_folder: bool) -> int:
+        kind = self.check(path, writing=True, is_folder=is_folder)
+        if path in self._routes:
+            raise self.refusal(path, True, "mcpguard's own files are reached through it")
+        if is_folder and path in self._outermost:
+            raise self.refusal(path, True, lifted_by=os.path.dirname(path))
+        if kind == GRANTED and self.protection:
+            if self.protection.is_route(path):
+                raise self.refusal(path, True, "protected files are reached through it")
+            if self.protection.changes_a_repository(path, is_added=False):
+                raise self.refusal(path, True, "git would no longer see a repository, whose settings are protected")
+        return kind
+
+    def check_contents_of_moved(self, source: str, destination: str) -> None:
+        """Moving a folder renames all that is in it."""
+        pending = [""] if self.protection else []
+        for inner in pending:
+            entries = list(os.scandir(source + inner))
+            if is_repository_with_settings({entry.name.lower() for entry in entries}):
+                raise self.refusal(source + inner, True, "it is a git repository, whose settings are protected")
+            for entry in entries:
+                is_folder = entry.is_dir(follow_symlinks=False)
+                # Pointers are found by the folders that they lie in, which cannot be moved. That leaves names.
+                if protect.listed_name(entry.name):
+                    self.check(entry.path, writing=True)
+                    self.check_new(f"{destination}{inner}/{entry.name}", leads_elsewhere=entry.is_symlink())
+                if is_folder:
+                    pending.append(f"{inner}/{entry.name}")
+
+    def note_missing(self, path: str, *, is_listed: bool = False) -> None:
+        """The server found nothing at `path`, or `is_listed` a folder of its own there. Raises if the user has that
+        path too, since it was then kept from the server.
+        """
+        meant = self.as_the_user_means(path)
+        if meant != path and os.path.lexists(meant) and self.area(meant, writing=False)[0] == NOT_GRANTED:
+            is_named = self._is_named(path)
+            if is_named or not is_listed:
+                raise self.refusal(meant, False, number=errno.EACCES if is_named else errno.ENOENT)
+
+    # Wording
+
+    def as_the_user_means(self, path: str) -> str:
+        if is_under(path, [self._home]):
+            return self._files["real_home"].rstrip("/") + path[len(self._home) :]
+        return "/tmp" + path[len(self._tmp) :] if self._tmp and is_under(path, [self._tmp]) else path
+
+    def refusal(
+        self,
+        path: str,
+        writing: bool,
+        why: str | None = None,
+        *,
+        lifted_by: str | None = None,
+        is_folder: bool = False,
+        number: int | None = None,
+    ) -> Refusal:
+        """Without `why`, the path is simply not granted."""
+        import shlex
+
+        access = "write" if writing else "read"
+        details: dict[str, object] = {"kind": "refused_path", "path": path, "access": access}
+        details["detail"] = why or "it is not granted"
+        if why is None:
+            lifted_by = lifted_by or self._grant_for(path, writing, is_folder)
+            if number != errno.EACCES and self._is_routine(path, writing):
+                details["routine"] = True
+        if lifted_by and not is_under(lifted_by, ("/proc", *self._files["hidden"])):
+            details["grant"] = f"--{access} {shlex.quote(lifted_by)}"
+        # With mounts, what is not granted does not exist, and programs that cope with that crash on "denied".
+        is_absent = not writing and not self._view.is_visible(path)
+        return Refusal(number or (errno.ENOENT if is_absent else errno.EACCES), **details)
+
+    def _grant_for(self, path: str, writing: bool, is_folder: bool) -> str:
+        """Saving a file takes its folder, for drafts and journals, unless that would give far more than was asked."""
+        if not writing:
+            return path
+        while not os.path.lexists(os.path.dirname(path)):
+            path, is_folder = os.path.dirname(path), True
+        is_wide = os.path.dirname(path) in ("/tmp", "/dev", *lineage(self._files["real_home"]))
+        return path if is_folder or is_wide or os.path.isdir(path) else os.path.dirname(path)
+
+    def _is_routine(self, path: str, writing: bool) -> bool:
+        """Whether programs try this as a matter of course: the system's settings, their own, and the folders above."""
+        if is_under(path, _PROBED) or "/__pycache__" in path:
+            return True
+        if writing:
+            return False
+        is_above = path != self._files["cwd"] and path in self._above
+        return is_above or path.startswith(f"{self._files['real_home']}/.")

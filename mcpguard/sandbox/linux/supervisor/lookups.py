@@ -1,0 +1,41 @@
+"""Calls that the kernel judges by itself. We look at them only to put a refusal on the record."""
+
+import errno
+import os
+
+from mcpguard.sandbox.linux.supervisor import kernel
+from mcpguard.sandbox.linux.supervisor.access import NOT_GRANTED, Access
+from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers
+from mcpguard.sandbox.linux.supervisor.view import View
+
+
+class Lookups:
+    def __init__(self, view: View, access: Access) -> None:
+        self._view, self._access = view, access
+        # A call that waits for us also waits until we have closed our copy of the last file that we handed over.
+        # Until then, that file could be neither executed nor locked again.
+        self.handlers: Handlers = dict.fromkeys(("flock", "fcntl"), Call.proceed)
+        self.handlers |= dict.fromkeys(("execve", "execveat"), self._execute)
+        self.handlers |= dict.fromkeys(kernel.LOOKING_CALLS, self._look)
+
+    def _execute(self, call: Call) -> None:
+        if path := self._existing(call):
+            self._access.check(path, writing=False)
+        call.proceed()
+
+    def _look(self, call: Call) -> None:
+        """For `--learn`. With mounts, a server that looks before it opens never gets as far as a refused open."""
+        path = self._existing(call)
+        if path and self._access.area(path, writing=False)[0] == NOT_GRANTED and not self._view.is_visible(path):
+            raise self._access.refusal(path, False, number=errno.ENOENT)
+        call.proceed()
+
+    def _existing(self, call: Call) -> str | None:
+        has_folder = call.name in ("execveat", "newfstatat", "statx", "faccessat", "faccessat2")
+        folder = call.integer(0) if has_folder else kernel.AT_FDCWD
+        try:
+            path, handle = self._view.find_at(call, folder, call.string(call.arguments[has_folder]), follow=True)
+        except OSError:  # the kernel will say what is wrong with it
+            return None
+        os.close(handle)
+        return path

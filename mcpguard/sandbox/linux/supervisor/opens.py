@@ -1,0 +1,192 @@
+"""Opens files for the server, and hands it the descriptors.
+
+Landlock has to let the server read its grants, or it could execute nothing there. So no open for reading is ever left
+to the kernel: we judge the real name, and open that very file.
+"""
+
+import errno
+import fcntl
+import os
+import stat
+import struct
+import threading
+
+from mcpguard.paths import is_under
+from mcpguard.sandbox import protect
+from mcpguard.sandbox.linux.supervisor import kernel
+from mcpguard.sandbox.linux.supervisor.access import GRANTED, PRIVATE, Access
+from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers, failure
+from mcpguard.sandbox.linux.supervisor.events import Events
+from mcpguard.sandbox.linux.supervisor.umasks import Umasks
+from mcpguard.sandbox.linux.supervisor.view import View
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mcpguard.sandbox.linux.supervisor.orders import Walls
+
+_UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
+_WRITING = os.O_ACCMODE | os.O_TRUNC
+_EXCLUSIVE = os.O_CREAT | os.O_EXCL
+_KNOWN_FLAGS = 0o37777703 & ~os.O_PATH  # open() ignores the others, and openat2() refuses them
+_ID_MAPS = ("/uid_map", "/gid_map", "/setgroups")
+_PTY_NUMBER = 0x80045430  # TIOCGPTN
+_MAX_WAITING = 64
+_MAX_NPMRC = 1 << 20
+
+
+class Opens:
+    def __init__(self, walls: "Walls", view: View, access: Access, umasks: Umasks, events: Events) -> None:
+        self._view, self._access, self._umasks, self._events = view, access, umasks, events
+        files = walls["files"]
+        self._generated, self._devices, self._may_nest = files["generated"], files["devices"], walls["namespaces"]
+        self._named = {*files["read"], *files["write"]}
+        self._terminals: dict[str, int] = {}
+        self._waiting = threading.Semaphore(_MAX_WAITING)
+        creating = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
+        self.handlers: Handlers = {
+            "openat": lambda call: self._open(call, call.integer(0), *call.arguments[1:4]),
+            "open": lambda call: self._open(call, kernel.AT_FDCWD, *call.arguments[:3]),
+            "creat": lambda call: self._open(call, kernel.AT_FDCWD, call.arguments[0], creating, call.arguments[1]),
+        }
+
+    def _open(self, call: Call, folder: int, address: int, flags: int, mode: int) -> None:
+        flags &= _KNOWN_FLAGS
+        path = self._view.absolute(call, folder, call.string(address))
+        if path in self._generated and not flags & _WRITING:
+            return call.succeed_with_file(_file_holding(self._generated[path].encode()), flags)
+        is_exclusive = flags & _EXCLUSIVE == _EXCLUSIVE
+        real, found = self._view.find(call, path, follow=not (is_exclusive or flags & os.O_NOFOLLOW))
+        if isinstance(found, int):
+            try:
+                if is_exclusive:
+                    raise failure(errno.EEXIST)
+                return self._open_existing(call, real, found, flags, mode)
+            finally:
+                os.close(found)
+        if found.errno != errno.ENOENT:
+            raise found
+        if not flags & os.O_CREAT:
+            self._access.note_missing(real)
+            raise found
+        if path[-1] == "/":
+            raise failure(errno.EISDIR)
+        kind = self._access.check_new(real)
+        self._umasks.adopt(call)
+        try:
+            created = self._view.open(real, flags | os.O_EXCL, mode & 0o7777)
+        except FileExistsError:  # someone outside has just made it
+            return self._open(call, folder, address, flags, mode)
+        if kind == GRANTED and self._access.protection:
+            self._access.protection.note_created(real)
+        return call.succeed_with_file(created, flags)
+
+    def _open_existing(self, call: Call, real: str, handle: int, flags: int, mode: int) -> None:
+        kind = stat.S_IFMT(os.fstat(handle).st_mode)
+        writing = bool(flags & _WRITING)
+        if kind == stat.S_IFDIR:
+            return self._open_folder(call, real, flags, mode)
+        if flags & os.O_DIRECTORY:
+            raise failure(errno.ENOTDIR)
+        if kind == stat.S_IFLNK:
+            raise failure(errno.ELOOP)
+        if kind in (stat.S_IFCHR, stat.S_IFBLK):
+            return self._open_device(call, real, handle, flags)
+        if writing and real.startswith("/proc/") and self._view.is_servers_process(real):
+            if self._may_nest and real.endswith(_ID_MAPS):
+                return _leave_to_landlock(call, flags)
+            writing = False
+        area = self._access.check(real, writing=writing)
+        if area == GRANTED and self._access.protection and self._is_npmrc(real) and kind == stat.S_IFREG:
+            return self._open_npmrc(call, real, handle, flags)
+        if kind == stat.S_IFIFO and not flags & os.O_NONBLOCK:
+            return self._open_in_background(call, handle, flags)
+        try:
+            return call.succeed_with_file(self._reopen_at_once(handle, flags), flags)
+        except BlockingIOError:  # someone holds a lease on it
+            if flags & os.O_NONBLOCK:
+                raise
+            return self._open_in_background(call, handle, flags)
+
+    def _open_folder(self, call: Call, real: str, flags: int, mode: int) -> None:
+        if flags & _UNNAMED:
+            self._access.check(f"{real}/.unnamed", writing=True)
+            self._umasks.adopt(call)
+            return call.succeed_with_file(self._view.open(real, flags, mode & 0o7777), flags)
+        if flags & (_WRITING | os.O_CREAT):
+            raise failure(errno.EISDIR)
+        # The names at the root are the same on every machine.
+        if real != "/" and self._access.check(real, writing=False, is_folder=True) == PRIVATE:
+            self._access.note_missing(real, is_listed=True)
+        return call.succeed_with_file(self._view.open_inside(real, flags | os.O_DIRECTORY), flags)
+
+    def _open_device(self, call: Call, real: str, handle: int, flags: int) -> None:
+        if self._view.has_mounts and is_under(real, ("/dev/pts", "/dev/tty")):
+            # Which terminal this is, and whose it becomes, depends on who opens it.
+            if flags & os.O_ACCMODE:
+                return _leave_to_landlock(call, flags)
+        elif not (real in self._devices or self._is_own_terminal(real, handle)):
+            if not real.startswith("/dev/"):
+                raise self._access.refusal(real, False, "it is a device outside /dev")
+            self._access.check(real, writing=bool(flags & _WRITING))
+        opened = self._reopen_at_once(handle, flags)
+        if real.endswith("/ptmx") and not self._view.has_mounts:
+            self._note_terminal(opened)
+        return call.succeed_with_file(opened, flags)
+
+    def _note_terminal(self, master: int) -> None:
+        """Without mounts the server shares /dev/pts with the user, so it may open only the terminals that it made."""
+        (number,) = struct.unpack("I", fcntl.ioctl(master, _PTY_NUMBER, bytes(4)))
+        for path in [path for path, held in self._terminals.items() if not os.fstat(held).st_nlink]:
+            os.close(self._terminals.pop(path))
+        self._terminals[f"/dev/pts/{number}"] = os.open(f"/dev/pts/{number}", os.O_PATH)
+
+    def _is_own_terminal(self, real: str, handle: int) -> bool:
+        held = self._terminals.get(real)
+        return held is not None and os.path.sameopenfile(held, handle) and os.fstat(held).st_nlink > 0
+
+    def _is_npmrc(self, real: str) -> bool:
+        return protect.listed_name(real.rpartition("/")[2]) == ".npmrc" and real not in self._named
+
+    def _open_npmrc(self, call: Call, real: str, handle: int, flags: int) -> None:
+        """The server gets a copy: through the file itself it could read a login that the user appends later."""
+        if flags & _WRITING:  # it is a draft of one that a grant names
+            return call.succeed_with_file(self._reopen_at_once(handle, flags), flags)
+        with open(self._reopen_at_once(handle, os.O_RDONLY), "rb") as file:
+            content = file.read(_MAX_NPMRC)
+        # An editor's swap file holds lines in an order and an encoding of its own.
+        if protect.holds_registry_login(content) or not real.lower().endswith("/.npmrc"):
+            raise self._access.refusal(real, False, "it is protected", lifted_by=real)
+        return call.succeed_with_file(_file_holding(content), flags)
+
+    def _reopen_at_once(self, handle: int, flags: int) -> int:
+        opened = self._view.reopen(handle, flags & ~os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+        fcntl.fcntl(opened, fcntl.F_SETFL, flags)
+        return opened
+
+    def _open_in_background(self, call: Call, handle: int, flags: int) -> None:
+        """For an open that waits, as for the other end of a named pipe."""
+        if not self._waiting.acquire(blocking=False):
+            raise failure(errno.EAGAIN)
+        kept = os.dup(handle)
+
+        def wait(call: Call) -> None:
+            try:
+                call.succeed_with_file(self._view.reopen(kept, flags & ~os.O_NOFOLLOW), flags)
+            finally:
+                os.close(kept)
+                self._waiting.release()
+
+        threading.Thread(target=call.answer, args=(wait, self._events.report), daemon=True).start()
+
+
+def _leave_to_landlock(call: Call, flags: int) -> None:
+    """The server may swap the path now. That gains it nothing, since Landlock lets it write nowhere else."""
+    if flags & os.O_ACCMODE not in (os.O_WRONLY, os.O_RDWR):
+        raise failure(errno.EINVAL)
+    call.proceed()
+
+
+def _file_holding(content: bytes) -> int:
+    file = kernel.memory_file(is_inherited=False)
+    os.pwrite(file, content, 0)
+    return file
