@@ -4,7 +4,6 @@ import ctypes
 import gc
 import sys
 
-from mcpguard.detect.scanner import release_unused
 
 
 def settle() -> None:
@@ -18,7 +17,6 @@ def settle() -> None:
 
 def give_back() -> None:
     """Return freed memory to the system. Python and glibc otherwise keep what a large message has used."""
-    release_unused()
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

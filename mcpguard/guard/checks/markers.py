@@ -1,7 +1,9 @@
 """Handles the guard's own text when it comes back in a request: redaction markers, and notices."""
 
 import re
+from collections import OrderedDict
 from collections.abc import Mapping
+from itertools import islice
 
 from mcpguard.detect.scanner import Scanner
 from mcpguard.guard import notices
@@ -14,6 +16,7 @@ _NOTICE_END = notices.END_OF_INLINE_NOTICE.encode()
 
 _MAX_CHARACTERS = 4 * 2**20  # of all values in memory; the oldest are forgotten first
 _COST_OF_AN_ENTRY = 200
+_MAX_FROM_ONE_MESSAGE = 5000
 _MAX_RESTORED = 2**20  # of a request, and of the values put into it; no larger request can be shown for consent
 _MAX_NAMED = 10
 _NEVER_RESTORED = ("name", "_meta")
@@ -24,24 +27,26 @@ class HiddenValues:
 
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
-        self._values: dict[str, str | None] = {}
+        self._values: OrderedDict[str, str | None] = OrderedDict()
         """By marker, oldest first. None if the marker replaced several spellings, of which none can be chosen."""
         self._size = 0
         self._restored: set[str] = set()
 
     def remember(self, originals: Mapping[str, set[str]]) -> None:
-        for marker, texts in originals.items():
-            spellings: set[str | None] = {*texts}
+        """Keep the first values of a message. A model reads no further, and keeping all would hold up other calls."""
+        first = dict.fromkeys(islice(originals, _MAX_FROM_ONE_MESSAGE))
+        # A marker that we know must not miss a second spelling, wherever it stands.
+        known = self._values.keys() & originals.keys() if len(first) < len(originals) else ()
+        for marker in {**dict.fromkeys(known), **first}:
+            spellings: set[str | None] = {*originals[marker]}
             if marker in self._values:
-                spellings.add(self._forget(marker))
+                spellings.add(earlier := self._values.pop(marker))
+                self._size -= _cost(earlier)
             value = spellings.pop() if len(spellings) == 1 else None
             self._values[marker] = value = value if value is None or len(value) <= _MAX_RESTORED else None
             self._size += _cost(value)
-        if self._size > _MAX_CHARACTERS:
-            for marker in list(self._values):
-                self._forget(marker)
-                if self._size <= _MAX_CHARACTERS:
-                    break
+        while self._size > _MAX_CHARACTERS:
+            self._size -= _cost(self._values.popitem(last=False)[1])
 
     def restore(self, request: Message) -> Message:
         """The request with the real value for each marker that we know. The content check refuses any other marker."""
@@ -99,11 +104,6 @@ class HiddenValues:
             if marker not in self._restored:
                 self._restored.add(marker)
                 self._scanner.add_given({"RESTORED_SECRET": value})
-
-    def _forget(self, marker: str) -> str | None:
-        value = self._values.pop(marker)
-        self._size -= _cost(value)
-        return value
 
 
 def check_no_notice(request: Message, _: Verdict) -> Verdict:
