@@ -107,8 +107,11 @@ def _host_grant(event: Object) -> str:
 
 
 def _refused(event: Object) -> str | None:
-    if event["kind"] == "refused_path" and not event.get("routine") and not _is_credential_store(event["path"]):
-        return f"{event['access']}: {_quoted([event['path']])}"
+    if event["kind"] == "refused_path":
+        # Any other reason means a protected name or a file of ours, which a draft never suggests.
+        lacks_grant = event.get("detail") == "it is not granted" and not event.get("routine")
+        is_suggested = lacks_grant and not _is_credential_store(event["path"])
+        return f"{event['access']}: {_quoted([event['path']])}" if is_suggested else None
     if event["kind"] in ("refused_name", "refused_connection") and (event.get("host") or event.get("address")):
         return f"network: {_quoted([_host_grant(event)])}"
     return None

@@ -19,8 +19,9 @@ from mcpguard.notices import redactor, tell_user
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.loading import PolicyFiles
 from mcpguard.principal import Principal, UnixAccount
+from mcpguard.sandbox.backend import Backend
+from mcpguard.sandbox.launch import launch, private_home
 from mcpguard.sandbox.program import Program
-from mcpguard.sandbox.standby import Standby
 
 if TYPE_CHECKING:
     from mcpguard.transport.peer import ServerPeer
@@ -81,9 +82,9 @@ def prepare(invocation: Invocation) -> Setup:
     return Setup(invocation, policy, identity, program, log_dir, principal)
 
 
-def start_server(setup: Setup, standby: Standby | None = None) -> "ServerPeer":
+def start_server(setup: Setup, backend: Backend | None = None) -> "ServerPeer":
     """The server's end of a relay: a sandboxed process, or a client for a remote server."""
-    server = _launch(setup, setup.program, standby) if setup.program else _connect(setup.invocation)
+    server = _launch(setup, setup.program, backend) if setup.program else _connect(setup.invocation)
     diagnostics.add_secrets(server.given)
     diagnostics.debug("server started", walls=server.walls, log_dir=setup.log_dir)
     return server
@@ -127,16 +128,15 @@ def _writable_log_dir(chosen: Path | None) -> Path:
     return folder
 
 
-def _launch(setup: Setup, program: Program, standby: Standby | None) -> "ServerPeer":
-    from mcpguard.sandbox.launch import launch
-
+def _launch(setup: Setup, program: Program, backend: Backend | None) -> "ServerPeer":
     process = launch(
         program,
         setup.policy.grants,
         confined=setup.invocation.sandboxed,
         guarded_paths=[*setup.policy.files, str(setup.log_dir)],
         learn=setup.invocation.learn is not None,
-        standby=standby,
+        backend=backend,
+        home=private_home(setup.principal.storage_key(setup.identity)),
     )
     from mcpguard.transport.process import ProcessPeer
 

@@ -42,7 +42,7 @@ _SANDBOX = {
     "refused_connection": Concern(Level.WARNING, "A connection was refused"),
     "refused_syscall": Concern(Level.WARNING, "The sandbox refused a system call"),
     "refused_path": Concern(Level.WARNING, "The sandbox refused a path"),
-    "protection": Concern(Level.WARNING, "A protected file changed"),
+    "protection": Concern(Level.WARNING, "The sandbox stopped the server"),
 }
 _PINS = {
     "poisoned": Concern(Level.ALERT, "A definition looks poisoned"),
@@ -62,6 +62,8 @@ def concerns(record: Record) -> set[Concern]:
             found = set()
         case "sandbox" if record.kind == "refused_connection" and record.grant:
             found = {_NOT_GRANTED}
+        case "sandbox" if record.kind == "protection" and record.path:  # only in logs of 0.2.0 and earlier
+            found = {Concern(Level.WARNING, "A protected file changed")}
         case "sandbox":
             found = {_SANDBOX.get(record.kind or "")}
         case "pins":
@@ -114,7 +116,8 @@ def headline(record: Record) -> str:
         case "sandbox":
             times = f"({record.count} times)" if record.count > 1 else None
             what = (record.kind or "").replace("_", " ")
-            target = join_words(destination(record), record.syscall, record.access, record.path, record.detail)
+            detail = None if record.kind == "refused_path" else record.detail  # `reasons` gives that one
+            target = join_words(destination(record), record.syscall, record.access, record.path, detail)
             return join_words(what, target or record.notice, times)
         case "consent":
             return join_words(record.outcome, record.tool or record.method, record.via and f"({record.via})")
@@ -171,8 +174,8 @@ def excerpt(record: Record) -> str:
 
 def reasons(record: Record) -> str:
     """The rules and findings behind a verdict."""
-    if record.kind == "refused_path" and record.grant and not record.routine:
-        return f"needs {record.grant}"
+    if record.kind == "refused_path":
+        return f"needs {record.grant}" if record.grant and not record.routine else record.detail or ""
     if record.event != "message":
         return (record.notice if record.kind == "refused_connection" and destination(record) else None) or ""
     rules = [f"rule {rule}" for rule in record.rules if record.decision != "allow"]

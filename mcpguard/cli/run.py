@@ -9,7 +9,7 @@ import click
 from mcpguard.app.startup import Invocation, prepare, start_server
 from mcpguard.cli.options import guard_options, remote_options
 from mcpguard.errors import UsageError
-from mcpguard.sandbox.standby import Standby
+from mcpguard.sandbox.launch import choose_backend
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -21,9 +21,10 @@ def run(invocation: Invocation, learn: Path | None) -> None:
     if learn and (learn.exists() or not learn.absolute().parent.is_dir()):
         raise UsageError(f"--learn needs a new file in an existing folder, and {learn} is not one.")
     gc.disable()  # start-up makes no garbage to speak of; `run_on_stdio` turns it on again
-    standby = Standby() if invocation.command else None  # boots while the policy loads
+    # The backend prepares in the background while the policy loads.
+    backend = choose_backend(confined=invocation.sandboxed) if invocation.command else None
     setup = prepare(replace(invocation, learn=learn and learn.absolute()))
-    server = start_server(setup, standby)
+    server = start_server(setup, backend)
     # These load while the server boots.
     from mcpguard.app.relay import relay
     from mcpguard.transport.stdio import run_on_stdio

@@ -1,17 +1,16 @@
 """From a parsed command to a program that the sandbox can start."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from mcpguard.errors import UsageError
 from mcpguard.grants import Grants
-from mcpguard.identity import Identity
 from mcpguard.launch.command_line import CommandLine
 from mcpguard.launch.packages.installed import installed_command
 from mcpguard.launch.packages.request import PackageCommand
 from mcpguard.launch.packages.store import PackageStore
-from mcpguard.launch.parsing import ServerCommand, parse_command
+from mcpguard.launch.parsing import ServerCommand
 from mcpguard.launch.quirks import apply_quirks
 from mcpguard.launch.runtimes.access import RuntimeAccess
 from mcpguard.launch.runtimes.resolve import resolve_runtime
@@ -57,11 +56,3 @@ def _outermost(paths: list[str]) -> tuple[str, ...]:
     """Drop each path that lies inside another. One that crosses a symlink stays, since it opens only its target."""
     real = {path for path in paths if os.path.realpath(path) == path}
     return tuple(path for path in paths if path not in real or not is_under(os.path.dirname(path), real))
-
-
-def identify(command: Sequence[str], name: str | None) -> Identity:
-    return parse_command(command, name).identity
-
-
-def prepare(identity: Identity, grants: Grants, *, confined: bool, report: Callable[[str], None]) -> Program:
-    return resolve_program(parse_command(identity.command, identity.name), grants, confined=confined, report=report)

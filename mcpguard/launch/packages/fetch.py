@@ -20,8 +20,8 @@ from mcpguard.launch.packages.request import PackageRequest, without_credentials
 from mcpguard.launch.packages.store import FetchOrigin, PackageStore
 from mcpguard.launch.runtimes.access import RuntimeAccess
 from mcpguard.launch.runtimes.resolve import find_program, resolve_runtime
+from mcpguard.paths import remove_folder
 from mcpguard.sandbox.launch import Server, launch
-from mcpguard.sandbox.linux.supervisor.tree import remove_folder
 from mcpguard.sandbox.program import Program
 
 # Registries hand downloads over to CDNs that no setting names.
@@ -31,6 +31,7 @@ _LOADS_CODE = re.compile(r"NODE_OPTIONS|NODE_PATH|PYTHON.*|LD_.*|BASH_ENV|VIRTUA
 _URL = re.compile(r"""(?:https?|socks5h?|file)://[^\s"',<>]+""")
 _PROGRESS_SECONDS = 5
 _TIMEOUT_SECONDS = 1800  # a source build can take this long
+_DISK_LIMIT = 256 << 30  # far above a server's, since packages such as PyTorch take many gigabytes
 _KEPT_OUTPUT = 4096
 _SHOWN_LINES = 12
 
@@ -143,7 +144,8 @@ class Fetch:
             tuple(access.path),
             access.env | step.env,
         )
-        grants = Grants(network=tuple(dict.fromkeys(step.network)), processes=step.processes, protect=False)
+        network = tuple(dict.fromkeys(step.network))
+        grants = Grants(network=network, processes=step.processes, disk=_DISK_LIMIT, protect=False)
         home = folders.private(self.scratch / f"home-{os.urandom(4).hex()}")
         # From the root, since uv takes settings from every folder above the one that it runs in.
         server = launch(
