@@ -13,8 +13,9 @@ from mcpguard.network.hosts import HostGrant
 from mcpguard.sandbox.launch import launch
 
 
-def run(command, network):
-    grants = Grants(network=tuple(map(HostGrant.parse, network)))
+def run(command, network, ceilings=()):
+    granted, *ceilings = [tuple(map(HostGrant.parse, hosts)) for hosts in (network, *ceilings)]
+    grants = Grants(network=granted, network_ceilings=tuple(ceilings))
     program = resolve_program(parse_command(command, "client"), grants, confined=True, report=lambda _: None)
     server = launch(program, grants)
     with ThreadPoolExecutor() as pool:

@@ -1,6 +1,6 @@
 """A small internet in a network namespace of its own: DNS, a web server with a private CA, and a proxy.
 
-Run under `unshare --net --mount` with a folder. Its public-looking address is on loopback, and nothing leads out.
+Run under `unshare --net --mount` with a folder. Its addresses are on loopback, and nothing leads out.
 """
 
 import base64
@@ -19,6 +19,7 @@ import dns.rrset
 
 ADDRESS = "93.184.215.14"
 NAMES = ("api.test", "other.test")
+PRIVATE_NAME, PRIVATE_ADDRESS = "wiki.test", "10.0.0.5"
 PROXIED_NAME = "far.test"  # only the proxy knows it
 PROXY = ("127.0.0.1", 3128)
 
@@ -36,10 +37,11 @@ class Names(socketserver.BaseRequestHandler):
         note("lookups", name)
         if record_type == "SRV":
             reply.answer.append(dns.rrset.from_text(question.name, 30, "IN", "SRV", "0 0 27017 api.test."))
-        elif name not in NAMES:
+        elif name not in (*NAMES, PRIVATE_NAME):
             reply.set_rcode(dns.rcode.NXDOMAIN)
         elif record_type == "A":
-            reply.answer.append(dns.rrset.from_text(question.name, 30, "IN", "A", ADDRESS))
+            address = PRIVATE_ADDRESS if name == PRIVATE_NAME else ADDRESS
+            reply.answer.append(dns.rrset.from_text(question.name, 30, "IN", "A", address))
         self.request[1].sendto(reply.to_wire(), self.client_address)
 
 
@@ -95,7 +97,8 @@ def main(folder):
     (folder / "resolv.conf").write_text("nameserver 127.0.0.53\nsearch corp.test\n")
     subprocess.run(["mount", "--bind", folder / "resolv.conf", "/etc/resolv.conf"], check=True)
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    subprocess.run(["ip", "address", "add", ADDRESS, "dev", "lo"], check=True)
+    for address in (ADDRESS, PRIVATE_ADDRESS):
+        subprocess.run(["ip", "address", "add", address, "dev", "lo"], check=True)
     certify(folder)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "site.pem", folder / "site.key")

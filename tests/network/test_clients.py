@@ -34,15 +34,17 @@ def mode(request):
     return {} if request.param == "bubblewrap" else {"MCPGUARD_BUBBLEWRAP": "off"}
 
 
-def confined(account, command, network, env, enter=()):
-    job = json.dumps([list(map(str, command)), network])
+def confined(account, command, network, env, enter=(), ceilings=()):
+    job = json.dumps([list(map(str, command)), network, ceilings])
     done = account.run(*enter, sys.executable, "-m", "tests.network.confined", job, env=env, cwd=ROOT)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
 def refusals(outcome):
-    return {event.get("grant") for event in outcome["events"] if event["kind"].startswith("refused_")} - {None}
+    """The flags that the network's refusals suggest."""
+    kinds = ("refused_name", "refused_connection")
+    return {event.get("grant") for event in outcome["events"] if event["kind"] in kinds} - {None}
 
 
 @dataclass
@@ -135,6 +137,17 @@ def test_another_site_at_the_granted_address_is_refused(scheme, port, mode, lab,
     outcome = confined(me, command, ["api.test"], mode | lab.env, lab.enter)
     assert (outcome["stdout"], refusals(outcome)) == ("", {f"--net other.test:{port}"})
     assert me.run(*lab.enter, *command, env={"CURL_CA_BUNDLE": lab.folder / "ca.pem"}).stdout == "hello from other.test"
+
+
+def test_a_wildcard_ceiling_keeps_an_exact_name_from_the_private_network(mode, lab, me):
+    def fetched(*ceiling):
+        command = [program("curl"), "--silent", f"http://{lab_servers.PRIVATE_NAME}/"]
+        return confined(me, command, [lab_servers.PRIVATE_NAME], mode, lab.enter, [ceiling])
+
+    refused = fetched("*")
+    assert (refused["stdout"], refusals(refused)) == ("", set())
+    assert "network ceiling rules it out" in str(refused["events"])
+    assert fetched("*", "10.0.0.0/8")["stdout"] == f"hello from {lab_servers.PRIVATE_NAME}"
 
 
 def test_the_users_proxy_carries_a_client_that_knows_nothing_of_it(mode, lab, me):

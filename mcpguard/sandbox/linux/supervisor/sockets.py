@@ -211,7 +211,7 @@ class Sockets:
         from mcpguard.network.access import Access
         from mcpguard.network.hosts import HostGrant
 
-        lists = [self._walls["network"], *self._walls.get("network_ceilings", ())]  # type: ignore[misc]
+        lists = [self._walls["network"], *self._walls["network_ceilings"]]
         grants, *ceilings = [list(map(HostGrant.parse, hosts)) for hosts in lists]
         return Access(grants, ceilings)
 
