@@ -99,9 +99,10 @@ class Bench:
         return self.account.mcpguard(*arguments, env=self.env)
 
     def look(self, *command, flags=()):
-        done = self.mcpguard("call", "look", *flags, "--", *command)
+        done = self.mcpguard("call", "look", "--json", *flags, "--", *command)
         assert done.returncode == 0, done.stderr
-        return {**json.loads(done.stdout), "stderr": done.stderr}
+        seen = json.loads(done.stdout)["content"][0]["text"]  # a notice of what the sandbox refused may follow
+        return {**json.loads(seen), "stderr": done.stderr}
 
     def start(self, *command):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
