@@ -46,8 +46,8 @@ _GLANCE = 128  # digits that tell text from an image, without decoding all of it
 
 
 def decode_base64(run: bytes) -> bytes:
-    digits = _LINE_BREAK.sub(b"", run) if b"\\" in run else run.translate(None, b" \t\r\n=")
-    return binascii.a2b_base64(digits[: len(digits) - (len(digits) % 4 == 1)].translate(_STANDARD) + b"==")
+    digits = (_LINE_BREAK.sub(b"", run) if run.find(b"\\") >= 0 else run).translate(_STANDARD, b" \t\r\n=")
+    return binascii.a2b_base64((digits[:-1] if len(digits) % 4 == 1 else digits) + b"==")
 
 
 def is_all_base64(text: bytes) -> bool:
@@ -60,7 +60,8 @@ def is_hexadecimal(text: bytes) -> bool:
 
 def is_text(data: bytes) -> bool:
     """A few stray bytes must not pass a file off as binary."""
-    return len(data.translate(None, _CONTROLS).decode(errors="ignore").encode()) >= 0.9 * len(data)
+    printable = data.translate(None, _CONTROLS)
+    return len(printable if printable.isascii() else printable.decode(errors="ignore").encode()) >= 0.9 * len(data)
 
 
 class _Run(NamedTuple):

@@ -15,6 +15,8 @@ _OPENING = re.compile(rb'[\[{][\s\[{]{0,200}+"')
 _LONGEST_INTRODUCTION = 500
 _LONG = 1000  # shorter JSON in the middle of a line is left to the text patterns, which see the name before it
 
+_HEAD = 64
+
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _MEMBER = re.compile(rb"(%b)(\s*+:\s*+(%b)?)?" % (_STRING, _STRING))
 _ESCAPE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|\\u....|\\.", re.IGNORECASE)
@@ -59,7 +61,9 @@ def is_part_of(text: bytes, wire: bytes) -> bool:
         compact = msgspec.json.format(text, indent=-1)
     except (msgspec.DecodeError, RecursionError):
         return False
-    return compact in wire
+    # A search for all of it would spend a millisecond a megabyte on preparing.
+    start = wire.find(compact[:_HEAD])
+    return start >= 0 and wire.startswith(compact, start)
 
 
 def literals(text: bytes, wanted: Set[str], keys: Set[str]) -> Iterator[Literal]:

@@ -39,8 +39,8 @@ class Patterns(Detector):
 
     def find_in_structure(self, tree: Tree) -> Iterator[MemberHit]:
         """The matches in the text that a `blob` or `data` member holds as base64."""
-        for holder in tree.objects_with(_ENCODED_FIELDS):
-            for key in _ENCODED_FIELDS.intersection(holder):
+        for key, holders in tree.by_key(_ENCODED_FIELDS).items():
+            for holder in holders:
                 if isinstance(string := holder[key], str) and encodings.is_all_base64(text := utf8(string)):
                     decoded = encodings.decode_base64(text)
                     for hit in self.find(decoded, ()) if encodings.is_text(decoded) else ():

@@ -36,9 +36,8 @@ class PersonalData(Detector):
 
     def find_in_structure(self, tree: Tree) -> Iterator[MemberHit]:
         """A local phone number is known only by its key."""
-        keys = set(filter(_PHONE_KEY.search, tree.keys))
-        for holder in tree.objects_with(keys):
-            for key in keys.intersection(holder):
+        for key, holders in tree.by_key(filter(_PHONE_KEY.search, tree.keys)).items():
+            for holder in holders:
                 if isinstance(string := holder[key], str) and (number := _PHONE_VALUE.match(string)):
                     digits = _digits(number[0].encode())
                     yield MemberHit(key, string, Hit(Category.PII, "phone", 0, number.end(), secret=digits))

@@ -15,14 +15,14 @@ from mcpguard.detect.detector import Detector, overrides
 from mcpguard.detect.findings import Category, Hit, TooManyFindings
 from mcpguard.detect.injection.detector import DETECTOR as INJECTION
 from mcpguard.detect.search import Places, Span
-from mcpguard.detect.secrets import assignments, fragments, handouts, logins, private_keys, providers, tables
+from mcpguard.detect.secrets import assignments, fragments, handouts, logins, nearby, private_keys, providers, tables
 
 MOST_FINDINGS = 500_000  # 10 MB of nothing but keys has fewer
 
 Found = dict[bytes, list[Hit]]
 """The hits of each string that has any."""
 
-_BY_CONTEXT = (*assignments.DETECTORS, *logins.DETECTORS, *tables.DETECTORS, fragments.DETECTOR)
+_BY_CONTEXT = (*assignments.DETECTORS, *logins.DETECTORS, *tables.DETECTORS, nearby.DETECTOR, fragments.DETECTOR)
 SECRETS = (*providers.DETECTORS, private_keys.DETECTOR, handouts.SIGNED_LINKS, *_BY_CONTEXT)
 _ANCHORED = (*SECRETS, *hidden.DETECTORS, INJECTION)
 
@@ -34,7 +34,6 @@ _NOT_IN_LINKS = frozenset(map(_ANCHORED.index, (*_BY_CONTEXT, providers.AWS_KEY_
 _LAYERS = 3  # of encoding, one inside another
 _BORDER = b"\xff"  # no UTF-8 has this byte
 _APART = b"\n%b\n" % _BORDER
-_LONG = 4096  # a string that is worth a call of its own
 _BRANCHES = 16
 
 _loading = threading.Lock()
@@ -77,7 +76,9 @@ class Pipeline:
                 decoded += [(text, piece) for piece in encodings.in_base64(text, starts)]
         for text in base64:
             decoded += [(text, piece) for piece in encodings.in_base64(text, [0])]
-        find_unanchored(self._unanchored, texts, found, joined)
+        for detector in self._unanchored:
+            if detector.may_find(joined):
+                find_unanchored(detector, texts, found)
         if is_definition:
             for text in texts:
                 if hits := [hit for detector in self._for_definitions for hit in detector.find_in_definition(text)]:
@@ -110,27 +111,17 @@ class Pipeline:
         return hits + links
 
 
-def find_unanchored(detectors: Sequence[Detector], texts: Sequence[bytes], found: Found, joined: bytes = b"") -> None:
-    long, short = [], texts
-    if not joined or (len(joined) > _LONG and max(map(len, texts)) > _LONG):
-        long = [text for text in texts if len(text) > _LONG]
-        short = [text for text in texts if len(text) <= _LONG]
-        joined = _APART.join(short)
-    for detector in detectors:
-        for text in [*long, *_narrowed(detector, short)] if detector.may_find(joined) else long:
+def find_unanchored(detector: Detector, texts: Sequence[bytes], found: Found) -> None:
+    """Show a detector the few strings among many that pass its quick test, by testing ever smaller groups."""
+    if len(texts) <= _BRANCHES:
+        for text in texts:
             if hits := _collect([], detector.find(text, ())):
                 found.setdefault(text, [])[:0] = hits  # of two hits on one key, Kingfisher's has the finer name
-
-
-def _narrowed(detector: Detector, texts: Sequence[bytes]) -> Iterator[bytes]:
-    """The few strings among many that passed a detector's quick test, found by testing ever smaller groups."""
-    if len(texts) <= _BRANCHES:
-        yield from texts
         return
     size = -(-len(texts) // _BRANCHES)
     for start in range(0, len(texts), size):
         if detector.may_find(_APART.join(group := texts[start : start + size])):
-            yield from _narrowed(detector, group)
+            find_unanchored(detector, group, found)
 
 
 def _by_string(anchored: "dict[int, array[int]]", joined: bytes) -> Iterator[tuple[bytes, dict[int, Places]]]:

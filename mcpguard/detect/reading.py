@@ -13,7 +13,7 @@ from mcpguard.detect.tree import Tree
 # Parsed JSON takes up to 30 times the room of its text. What comes after this much is read as text.
 _MOST_NESTED_BYTES = 12 * 2**20
 _NESTING = 4  # JSON in a string of JSON in a string, and so on
-_BLOBS = frozenset({"blob"})
+_FILE_KEYS = ("blob", "data")
 
 
 class Profile(NamedTuple):
@@ -48,15 +48,15 @@ class _Document(NamedTuple):
 def read(value: Json, wire: bytes, profile: Profile, is_definition: bool) -> Iterator[Place]:
     """`wire` is the value's compact JSON, or empty if that is not at hand."""
     tree = Tree(value)
-    outer = texts = _encoded(tree.strings | tree.keys)
+    outer = _encoded(tree.strings | tree.keys) if profile.verbatim else []
     documents: dict[str, _Document] = {}
     if not is_definition and (quoted := [string for string in tree.strings if '"' in string]):
         documents = _open_documents(tree, quoted, wire)
-    if documents:
-        around = {unicode(part) for text, start, end in documents.values() for part in (text[:start], text[end:])}
-        texts = _encoded((tree.strings | tree.keys | around).difference(documents))
+    for string, (text, start, end) in documents.items():
+        tree.strings.discard(string)
+        tree.strings.update((unicode(text[:start]), unicode(text[end:])))
 
-    found = _find_in_strings(tree, texts, profile, is_definition)
+    found = _find_in_strings(tree, profile, is_definition)
     hits = _Hits({unicode(text): own for text, own in found.items()})
     for detector in profile.structural:
         for key, string, hit in detector.find_in_structure(tree):
@@ -65,7 +65,8 @@ def read(value: Json, wire: bytes, profile: Profile, is_definition: bool) -> Ite
         _place_in_documents(documents, hits, tree)
     if profile.verbatim:
         found = {}
-        find_unanchored(profile.verbatim, outer, found)
+        for detector in profile.verbatim:
+            find_unanchored(detector, outer, found)
         for text, own in found.items():
             hits.by_string[unicode(text)] = distinct(text, hits.by_string.get(unicode(text), []) + own)
     return _places(tree, hits) if hits.by_string or hits.by_member else iter(())
@@ -119,16 +120,20 @@ def _open_documents(tree: Tree, strings: list[str], wire: bytes) -> dict[str, _D
     return documents
 
 
-def _find_in_strings(tree: Tree, texts: list[bytes], profile: Profile, is_definition: bool) -> Found:
+def _find_in_strings(tree: Tree, profile: Profile, is_definition: bool) -> Found:
     blobs: set[bytes] = set()
-    if "blob" in tree.keys:
-        blobs = {utf8(blob) for holder in tree.objects_with(_BLOBS) if isinstance(blob := holder["blob"], str)}
-        blobs = set(filter(encodings.is_all_base64, blobs))
-    has_long = max(map(len, texts), default=0) >= encodings.SMALLEST_FILE
-    if not (files := has_long and list(filter(encodings.is_binary_file, texts))):
-        return profile.pipeline.find(texts, is_definition, blobs)
-    found = profile.pipeline.find(list(set(texts).difference(files)), is_definition, blobs.difference(files))
-    find_unanchored(profile.binary, files, found)
+    files: list[bytes] = []
+    for key, holders in tree.by_key(_FILE_KEYS).items() if not tree.keys.isdisjoint(_FILE_KEYS) else ():
+        for string in [value for holder in holders if isinstance(value := holder[key], str)]:
+            if encodings.is_binary_file(text := utf8(string)):
+                files.append(text)
+                tree.strings.discard(string)
+            elif key == "blob" and encodings.is_all_base64(text):
+                blobs.add(text)
+    texts = _encoded(tree.strings) + _encoded(tree.keys - tree.strings)
+    found = profile.pipeline.find(texts, is_definition, blobs)
+    for detector in profile.binary if files else ():
+        find_unanchored(detector, files, found)
     return found
 
 

@@ -1,6 +1,7 @@
 """A JSON value taken apart in one walk, so that each distinct string and key is judged once."""
 
-from collections.abc import Iterator, Set
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Set
 from itertools import filterfalse
 from typing import Any
 
@@ -8,6 +9,7 @@ from mcpguard.detect.findings import Json, Path
 
 Object = dict[Any, Json]
 
+_FEW_KEYS = 6  # for which a pass each is quicker than one pass for all
 _SCALARS = frozenset({int, float, bool, type(None)})
 
 
@@ -43,15 +45,23 @@ class Tree:
         self.keys: set[str] = {key for key in set().union(*objects) if isinstance(key, str)}
 
     def include(self, other: "Tree") -> None:
-        """Add the parts of JSON that stands inside a string. `places` still reports only those of `value`."""
+        """Take over the parts of JSON that stands inside a string. `places` still reports only those of `value`."""
         self.objects += other.objects
         self.arrays += other.arrays
-        self.strings |= other.strings
         self.keys |= other.keys
+        smaller, self.strings = sorted((self.strings, other.strings), key=len)
+        self.strings |= smaller
 
-    def objects_with(self, keys: Set[str]) -> Iterator[Object]:
-        """The objects that have any of these keys."""
-        return iter(()) if self.keys.isdisjoint(keys) else filterfalse(keys.isdisjoint, self.objects)
+    def by_key(self, keys: Iterable[str]) -> dict[str, list[Object]]:
+        """For each of these keys that occurs, the objects that have it."""
+        wanted = self.keys.intersection(keys)
+        if len(wanted) <= _FEW_KEYS:
+            return {key: [holder for holder in self.objects if key in holder] for key in wanted}
+        holders = defaultdict(list)
+        for holder in filterfalse(wanted.isdisjoint, self.objects):
+            for key in wanted.intersection(holder):
+                holders[key].append(holder)
+        return holders
 
     def places(self, wanted: Set[str]) -> Iterator[tuple[Path, Json, bool, str]]:
         """Where these strings stand, in order: the path, the parent, whether it is a key, and the string."""

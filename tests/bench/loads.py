@@ -269,7 +269,9 @@ def answer(shape, size, seed=1):
         rows.append(ROWS[shape](chance, len(rows)))
         row = json.dumps(rows[-1], indent=2, ensure_ascii=False)
         written += len(row) + 4 * row.count("\n") + 6
-    return {"items": rows, "total": len(rows), "next_page_token": chance.text(40)}
+    position = json.dumps({"after": chance.uuid()}).encode()  # some cursors are encoded JSON, which the log loses
+    cursor = base64.b64encode(position).decode() if shape in ("tickets", "logs") else chance.text(40)
+    return {"items": rows, "total": len(rows), "next_page_token": cursor}
 
 
 def text(words):

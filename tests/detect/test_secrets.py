@@ -246,7 +246,7 @@ def test_no_line_of_a_private_key_is_left(guarded, shape, label):
         "redis://default:pass@cache",
         'client_secret: "plain-old-words"',
         "token=abc123",
-        '"password": "sunshine"',
+        '"password": "sun4u"',
     ],
 )
 def test_logs_lose_what_results_keep(guarded, text):

@@ -66,7 +66,7 @@ def test_structured_rows_lose_the_column_that_is_named(guarded, indent):
 
 
 def test_a_password_that_is_a_word_leaves_only_the_log(guarded):
-    text = "user,password\nann,sunshine"
+    text = "user,password\nann,monkey"
     assert guarded.result(text) == text
     assert guarded.scanner.scrub(text).startswith("user,password\nann,[REDACTED:password:")
 

@@ -1,7 +1,7 @@
 """The detectors of secrets.
 
 - By their own format: `providers` (with `kingfisher`), `private_keys`, and `given`, the server's own.
-- By what surrounds them in text: `assignments`, `logins`, `tables`.
+- By what surrounds them in text: `assignments`, `logins`, `tables`, `nearby`.
 - By their key, parent and siblings: `structure`, to which `fragments` brings YAML and partial JSON.
 - `names` and `values` judge for all of them, and `handouts` says what the host must still get.
 

@@ -24,6 +24,7 @@ from mcpguard.detect.secrets.values import (
     SAMPLE,
     Verdict,
     has_digit,
+    is_chosen_phrase,
     is_publishable,
     judge,
     looks_random,
@@ -35,16 +36,16 @@ _PASSWORD = (
 )
 _SECRET = r"secret|(?:api|access|secret|private|auth|refresh)[_ -]?(?:key|token)|otp[_-]?seed"
 _TOKEN = r"token|auth(?:orization)?|credentials?|creds|bearer|jwt|[_.-]pat|pepper"
-_MAYBE = r"key|session|sess(?:ion)?_?id|sid|signature|sig|salt"
+_MAYBE = r"key|session|sess(?:ion)?_?id|sid|signature|sig|salt|cookie"
 _FOREIGN = f"{FOREIGN_PASSWORD}|{FOREIGN_SECRET}|{FOREIGN_KEY}"
 _TRAILER = rf"(?:[_.-]?(?:{'|'.join(sorted(TRAILERS))})?\d{{0,2}})"
 _QUALIFIER = r"(?:s|s?(?:_[a-z0-9]{1,16}){1,3})"  # as in `API_KEY_BILLING` and `senha_banco`
 
 _QUOTE = r"""\\{0,3}["'`]"""
 _OPEN = rf"(?:[bru@]?{_QUOTE})"
-_CLOSE = rf"(?:{_QUOTE}\]?|\*\*)?"
+_CLOSE = rf"(?:{_QUOTE}\]?|\*\*|\[\d{{0,3}}\])?"
 _ASSIGN = (
-    rf"{_CLOSE}(?:: ?&?[a-z]{{3,9}} =| string =|[ \t]*(?:=>|[:?]?=|:(?:\*\*)?|：))[ \t]*"  # a type may come between
+    rf"{_CLOSE}(?:: ?&?[a-z]{{3,9}} =| string =|[ \t]*(?:=>|<-|[:?]?=|:(?:\*\*)?|：))[ \t]*"  # a type may come between
 )
 _LISTED = rf"{_QUOTE}, ?{_QUOTE}"  # ("name", "value")
 _TAGGED = rf"(?:{_QUOTE})?>|{_CLOSE},?\s*{_OPEN}?value{_CLOSE} *[:=] ?"  # <name>value, or name="x" value="y"
@@ -61,7 +62,7 @@ _RANDOM = rf"{_OPEN}?{_SCHEME}(?:[\w+/$]{_MACHINE}*)?{_UNWORDLY}"
 _TELLING_KEY = (
     r"(?:priv|sign(?:ing)?|crypt(?:ion|o)?|enc|cipher|master|licen[sc]e|app|ation|client|service|role|account|ption"
     r"|hmac|jwt|consumer|shared|admin|session|server|webhook|deploy|aes|write|ingest|developer|security|storage"
-    r"|functions?|recovery|root|sdk|token|unseal|ssh|tls|wallet|fernet|otp|mfa|stream|gossip)[_. -]?key|(?-i:_KEY)"
+    r"|functions?|recovery|root|sdk|token|unseal|ssh|tls|wallet|fernet|otp|mfa|stream|gossip)[_. -]?key|(?-i:_(?:KEY|SALT|COOKIE|SESSION))"
 )
 _ANCHORS = (
     rf"(?i)(?:{_PASSWORD}|{_SECRET}){_TRAILER}{_BETWEEN}{_LITERAL}",
@@ -70,7 +71,7 @@ _ANCHORS = (
     rf"(?i)(?:api_?key|token|secret|password){_QUALIFIER}[\"']? ?[=:] ?{_RANDOM}",
     # As one pattern these three would take ten times as long.
     *(
-        rf"(?i)(?:{words}){_QUALIFIER}?(?:[\"']? ?[=:>] ?|：){_LITERAL}"
+        rf"(?i)(?:{words})(?:{_QUALIFIER}|(?-i:[A-Z][a-z]{{1,12}}))?(?:[\"']? ?[=:>] ?|：){_LITERAL}"
         for words in (FOREIGN_PASSWORD, FOREIGN_SECRET, FOREIGN_KEY)
     ),
     r"(?i)[?&](?:key|sig|sid|session|sess(?:ion)?_?id)=[\w+/=%:-]{16}|;(?:sig|jsessionid)=\w",
@@ -79,7 +80,7 @@ _ANCHORS = (
 _DOUBTFUL_ANCHOR = rf"(?i)(?:{_MAYBE}){_BETWEEN}{_OPEN}?[\w+/=%:-]{{20}}"
 _HEAD = Regex(
     rf"(?i)(?:{_PASSWORD}|secret|seed|{_TOKEN}|{_MAYBE}|pin|{_FOREIGN})"
-    rf"(?:{_TRAILER}(?:{_BETWEEN}|{_SPOKEN})|{_QUALIFIER}{_ASSIGN})"
+    rf"(?:{_TRAILER}(?:{_BETWEEN}|{_SPOKEN})|(?:{_QUALIFIER}|(?-i:[A-Z][a-z]{{1,12}})){_ASSIGN})"
 )
 
 _NAME_BYTES = (ascii_letters + digits + "_.-").encode()
@@ -133,8 +134,8 @@ def _assigned(text: bytes, keyword: int, position: int) -> Hit | None:
         if not _is_first_of_a_pair(before, name):
             return None
         position -= len(between) - len(between[:-1].rstrip(b"\\"))
-    is_default = before.endswith(b"${") and text.startswith(b":-", name_end)  # ${NAME:-value}
-    lead = _LEAD.match(text, name_end + 2 if is_default else position)
+    is_default = before.endswith(b"${") and between == b":"  # ${NAME:-value}, and Spring's ${name:value}
+    lead = _LEAD.match(text, position + text.startswith(b"-", position) if is_default else position)
     assert lead
     quote, start = lead[1] or (b"}" if is_default else None), lead.end()
     in_list = before.endswith(b";")  # as in a connection string
@@ -146,7 +147,7 @@ def _assigned(text: bytes, keyword: int, position: int) -> Hit | None:
     else:
         body = _TO_SEMICOLON if in_list else _TO_LINE_END if is_setting else _TO_PUNCTUATION
     value = text[start : run_end(body, text, start, start + SAMPLE)]
-    if value[:1] in b",:}]" or _SIGNING_SCHEME.match(value):  # the first means that the quote closed a string
+    if value[:1] in b",:}]" or (is_default and value[:1] in b"?+") or _SIGNING_SCHEME.match(value):  # the first means that the quote closed a string
         return None
     is_whole = len(value) < SAMPLE
     if is_whole and not quote:
@@ -161,7 +162,9 @@ def _assigned(text: bytes, keyword: int, position: int) -> Hit | None:
         return None  # `<password>` was a placeholder, and no element
 
     verdict = judge(value, meaning)
-    if verdict and not quote:
+    if name.isupper() and meaning >= Sense.SECRET and between.strip() == b"=" and is_chosen_phrase(value):
+        verdict = Verdict.STRONG  # under a variable's name, words are seldom the name of a secret
+    elif verdict and not quote:
         is_last = not following or following not in b",;)"
         verdict = min(verdict, _most_for_unquoted(value, between, is_last and is_setting, is_last or in_list))
     if verdict and (is_listed or _IS_SPOKEN.match(between)):
@@ -222,7 +225,7 @@ def _most_for_unquoted(value: bytes, between: bytes, is_setting: bool, may_be_li
     if has_digit(value) and (may_be_literal or len(value) >= 10):
         return Verdict.STRONG
     is_variable = b"_" in value or sense(first.decode()) or value.endswith(b":")
-    if is_setting and between == b"=" and len(value) >= 14 and not is_variable:
+    if is_setting and between == b"=" and len(value) >= 8 and not is_variable:
         return Verdict.STRONG
     return Verdict.WEAK if may_be_literal and not is_variable and (is_setting or between == b"=") else Verdict.ORDINARY
 
@@ -234,33 +237,4 @@ def _most_for_unassigned(verdict: Verdict, value: bytes, meaning: Sense) -> Verd
     return verdict if is_sure and len(value) >= (7 if meaning is Sense.PASSWORD else 16) else Verdict.ORDINARY
 
 
-# A sentence may put words between the name and the value: "the password for the staging database is …".
-_SAID = r"(?:(?: (?:is|was|to|est|ist|lautet|es|é|è|to je|är|er|—|-|это))(?: now| maintenant| jetzt| ahora)?:? |: |：|是|为|は|[는은] )"
-_STATED_NAME = rf"(?:password|passphrase|passcode|{FOREIGN_PASSWORD})"
-_STATED_SECRET = r"(?:(?:api|access|secret|license|signing) key|token|secret)"
-_STATED_VALUE = r"""[ *`"'«]{0,3}([!#-&(-_a-~]{7,200})"""
-_STATED = Regex(rf"(?i)({_STATED_NAME}|\b{_STATED_SECRET})((?: [^\n.=;{{}}]{{1,48}}?)??){_SAID}{_STATED_VALUE}")
-_SIGN_OR_CAPITAL = re.compile(rb"[!@#$%^&*+?~]|(?<=.)[A-Z]|^[A-Z][a-z]+[_-]?\d")
-_NO_LITERAL = re.compile(
-    rb"[(\[<=]|::|\w@\w+\.[a-z]|^\d{4}-\d\d|^[A-Z]+-[\d-]+$|(?i:^(?:sha|aes|pbkdf|argon|utf|base|rfc|scram))"
-)
-
-
-def _find_stated(text: bytes, places: Places) -> Iterator[Hit]:
-    for match in _STATED.near(text, places, before=160, after=200):
-        value = match[3].rstrip(b".,;:)*")
-        name = line_before(text, match.start(), 24).rstrip().rpartition(b" ")[2] + b" " + match[1]
-        meaning = sense(name.decode(errors="ignore"))
-        if meaning < Sense.TOKEN or not has_digit(value) or _NO_LITERAL.search(value):
-            continue
-        if meaning is Sense.PASSWORD:
-            is_secret = bool(_SIGN_OR_CAPITAL.search(value)) or looks_random(value) or not match[2]
-        else:
-            is_about_it = not match[2].startswith((b" for ", b" of ", b" to ", b" on ", b" I ", b" we ", b" you "))
-            is_secret = len(value) >= 20 and not is_about_it and not handouts.is_for_next_step(text, match.start())
-        if is_secret and judge(value, meaning) is Verdict.STRONG:
-            yield secret_hit(value, match.start(3), meaning, Verdict.STRONG)
-
-
-_STATED_ANCHOR = rf"""(?i)(?:{_STATED_NAME}| key|token|secret)(?: [^\n.=;]{{1,48}})?{_SAID}[!-~]{{0,24}}\d"""
-DETECTORS = (Probe(_ANCHORS, find), Probe([_DOUBTFUL_ANCHOR], _find_doubtful), Probe([_STATED_ANCHOR], _find_stated))
+DETECTORS = (Probe(_ANCHORS, find), Probe([_DOUBTFUL_ANCHOR], _find_doubtful))

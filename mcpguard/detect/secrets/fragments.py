@@ -20,16 +20,18 @@ _ANCHORS = (
     rf"kind{_IS}Secret\b",
     rf"type{_IS}(?:Opaque|kubernetes\.io/)",
     rf"(?i:sensitive|is_?secret|secret|masked|secured|httpOnly){_IS}[Tt]rue",
-    rf"[Tt]ype{_IS}(?:SecureString|CONCEALED|secret\b)",
+    rf"[Tt]ype{_IS}(?:SecureString|CONCEALED|(?:secret|password|encrypted|sensitive)\b)",
     rf"""(?:[Nn]ame|[Kk]ey){_IS}[\w./-]{{0,60}}{_TELLING}["']?,?\s(?:{_NEAR}[\s"'])?\w{{0,9}}[Vv]alue{_IS}""",
     rf"""[Vv]alue{_IS}{_NEAR}(?:[Nn]ame|[Kk]ey){_IS}[\w./-]{{0,60}}{_TELLING}["']?,?\s*(?:\}}|\n)""",
-    rf"""{_TELLING}["']?:\s+\{{?\s*["']?(?:value|default){_IS}""",
+    rf"""{_TELLING}["']?:\s*(?:\{{|\d+\t)?\s*["']?(?:value|default){_IS}""",
+    r"""\.vault\.azure\.net/secrets/""",
     r"""(?i:secrets|passwords|tokens|api_?keys|cookies)["']?: ?(?:\{|\r?\n +[\w"'])""",
     rf"""(?:kty|lease_duration|sensitive_values|sensitive_attributes){_IS}""",
 )
 _REACH = 32_768  # of a mapping, either way
 _DEEPEST = 32
 _KEY_LINE = re.compile(rb"""(?:- +)*+(?=["']?[\w./$@-]++["']? ?:(?:\s|$))""")
+_PARENT_OF_VALUE = re.compile(rb"""(?i)\w["']?:\s*+(?:\{|\d+\t)?\s*+["']?(?:value|default)["']? ?: ?["']?\Z""")
 _NUMBERING = re.compile(rb"(?m)^(?: *+\d++(?:\t|\xe2\x86\x92|: ?|\| ?)|[+](?=[ \w]))")
 # The parser counts characters and refuses control codes. This makes its offsets ours.
 _AS_ASCII = bytes(
@@ -52,6 +54,8 @@ def _find(text: bytes, places: Places) -> Iterator[Hit]:
 
 def _mapping_around(text: bytes, place: int) -> Span:
     """The braces around `place` if its line has any before it, or else the lines that are indented as far."""
+    if parent := _PARENT_OF_VALUE.search(text, max(place - 100, 0), place + 1):
+        place = text.index(b":", parent.start())
     place = max(text.rfind(b":", max(place - 300, 0), place + 1), 0)
     earliest = max(place - _REACH, 0)
     line = max(text.rfind(b"\n", earliest, place) + 1, earliest)

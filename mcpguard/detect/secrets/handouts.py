@@ -16,24 +16,27 @@ from mcpguard.detect.secrets.names import Sense, sense
 KIND = "handed-out"
 
 _SIGNATURE = r"(?:[\w-]*[Ss]ignature|sig|hmac|hm|hdnts|__token__|tempauth)"
-_LINK_TOKEN = r"(?:token|jwt)"
+_LINK_TOKEN = r"(?:token|jwt|auth|Authorization|auth_key|key|pwd)"
 _QUERY = re.compile(rb"""[^\s"'`<>()\[\]\\]*+(?:\\u0026[^\s"'`<>()\[\]\\]*+)*+""")
-_ADDRESS = re.compile(rb"""https?://[^\s"'`<>?]++\Z""")
+_ADDRESS = re.compile(rb"""https?://[^\s"`<>]++\Z""")
 _IS_SIGNED = re.compile(rf"(?:^|[&;]|u0026){_SIGNATURE}=".encode())
 _EXPIRES = re.compile(rb"(?i)(?:^|[&;])(?:exp|expires?|expiry|expires_at|expiration\w*|e|se|ttl)=|alt=media")
+_HAS_TOKEN = re.compile(rb"(?:^|[&;]|u0026)(?:token|jwt|pwd)=")
+_IS_A_FILE = re.compile(rb"(?i)download|share|invit|/[^/]*\.(?!json|php|aspx?|xml|cgi|js\Z)[a-z][a-z0-9]{1,4}\Z")
 _FOR_ONE_USE = re.compile(
-    rb"(?i)download|upload|share|/files?/|export|confirm|invit|verif|preview|/sign|media|raw\.|attachment|asset|image"
-    rb"|unsubscribe|checkout|/pay|approv|artifact|/join|/view|\.(?!json|php|aspx?|xml|cgi)[a-z][a-z0-9]{1,4}\Z"
+    rb"(?i)upload|/files?/|export|confirm|verif|preview|/sign|media|raw\.|attachment|asset|image"
+    rb"|unsubscribe|checkout|/pay|approv|artifact|/join|/j/|/view"
 )
 # Lasting credentials that look like signed links: an Azure account's, and a webhook's.
 _LASTING = re.compile(
-    rb"[?&;]srt=|/triggers/|webhook|[?&;](?:access_token|password|client_secret|api_?key|private_token)="
+    rb"[?&;]srt=|/triggers/|webhook|[?&;](?:access_token|password|client_secret|private_token)=|[?&;]api_?key=\D"
 )
 _TEXT_ESCAPE = re.compile(rb"(?i)%(?!2[BCF]|3[ABD]|7E)")
 _LONGEST_LINK = 8192
 
 # In a signed link these name the signer. Without the secret key, which no link holds, they open nothing.
 _SIGNERS_OWN = (b"Credential=", b"AccessKeyId=", b"Security-Token=", b"security-token=", b"Key-Pair-Id=")
+_LINK_BEFORE = re.compile(rb"""https?://([^\s"`<>?#]++)(\?[^\s"`<>#]*+)?\Z""")
 _NAME_BEFORE = re.compile(rb"""(?<![\w-])((?:[A-Za-z]++ )?[\w-]++)(?:[\s"'`\\*:=>]|\bis\b)++\Z""")
 _NEXT_STEP = re.compile(
     rb"(?i)confirm|next page|more results|has_?more|pagina|resum|to continue|to proceed|poll|\bundo\b|call \w+ (?:again|with)"
@@ -46,7 +49,11 @@ def hit(value: bytes, start: int) -> Hit:
 
 
 def is_named_as_one(text: bytes, start: int) -> bool:
-    """Whether the words before the value at `start` call it a cursor, a confirmation token or the like."""
+    """Whether the words before the value at `start` call it a cursor or the like, or are a link to one thing."""
+    if link := _LINK_BEFORE.search(text, max(start - 400, 0), start) if text[start - 1] in b"/=" else None:
+        address = link[1] + text[start : run_end(_QUERY, text, start)].partition(b"?")[0] * (not link[2])
+        if (_IS_A_FILE.search(address) or _FOR_ONE_USE.search(address)) and not _LASTING.search(link[0]):
+            return True
     before = line_before(text, start, 40)
     if before.endswith(b"earer ") or not (name := _NAME_BEFORE.search(before)):
         return False
@@ -78,16 +85,21 @@ def _signed_links(text: bytes, places: Places) -> Iterator[Hit]:
         earliest = max(place - _LONGEST_LINK, end)
         if place <= end or (mark := text.rfind(b"?", earliest, place)) < 0:
             continue
-        query_end = run_end(_QUERY, text, mark + 1)
+        query_end = run_end(_QUERY, text, place)
         start = max(text.rfind(b"https://", earliest, mark), text.rfind(b"http://", earliest, mark))
-        end = max(query_end, place)
-        if query_end >= place and start >= 0 and _ADDRESS.match(text, start, mark):
+        end = query_end
+        if start >= 0 and _ADDRESS.match(text, start, place):
             query = text[mark + 1 : query_end].rstrip(b".,;")
-            is_for_one_use = (
-                _IS_SIGNED.search(query) or _EXPIRES.search(query) or _FOR_ONE_USE.search(text, start, mark)
-            )
-            if is_for_one_use and not _LASTING.search(text, start, query_end):
+            path = text[start:mark].split(b"/", 2)[2]
+            if _is_for_one_use(path, query) and not _LASTING.search(text, start, query_end):
                 yield hit(query, mark + 1)
+
+
+def _is_for_one_use(address: bytes, query: bytes) -> bool:
+    """As against a call of an API, whose `token` or `key` is the user's own."""
+    if _IS_SIGNED.search(query) or _EXPIRES.search(query) or _IS_A_FILE.search(address):
+        return True
+    return bool(_HAS_TOKEN.search(query) and _FOR_ONE_USE.search(address))
 
 
 SIGNED_LINKS = Probe([rf"(?:[?&;]|u0026)(?:{_SIGNATURE}|{_LINK_TOKEN})=[\w%+/=.~-]{{12}}"], _signed_links)

@@ -142,6 +142,14 @@ DETECTORS = (
         rf"""variable "(\w+)" \{{[^{{}}]*?\bdefault *= {_QUOTED}""",
         _if_named,
     ),
+    _probe(  # a Terraform output or variable that is declared sensitive
+        "credential",
+        r"sensitive *= true",
+        rf"()\b(?:value|default) *= {_QUOTED}[^{{}}]*?\bsensitive *= true",
+        judge_login,
+    ),
+    _probe("credential", r"sensitive *= true", rf"()sensitive *= true[^{{}}]*?\b(?:value|default) *= {_QUOTED}", judge_login),
+    _probe("credential", r"::add-mask::", rf"::add-mask::()({_ARGUMENT}+)", judge_login),
     _probe(
         "password",
         r"""type=\\?["']password""",
@@ -179,6 +187,9 @@ DETECTORS = (
         r"(A[KS]IA[A-Z0-9]{16})[\s,:;|\"']{1,6}([A-Za-z0-9/+]{40,})",
         _token,
     ),
+    _probe("password", r"sqlplus ", rf"sqlplus (?:-\w+ )*(\w+)/([^\s@\"']+)", judge_login),
+    _probe("password", r"WIFI:[TS]:", r"WIFI:[^\n]*?;P:()([^\n;]+);", judge_login),
+    _probe("password", r"[\n >]AUTH \S", r"(?m)(?:^|> )AUTH (?:(\w+) )?(\S*\d\S*)\r?$", _password),
     _probe(  # a line of `.pgpass`
         "password",
         r":(?:5432|5433|6432):[\w*-]+:[\w.-]+:",

@@ -64,6 +64,11 @@ _ABOUT = _set(
     " address symbol contract account mint checksum uuid guid index number class selector vergessen olvidada oublie"
     " primaria publica longitud longueur tipo fichier archivo datei"
 )
+_FACTS = _set(
+    "id ids name named ref arn url uri path file type format length policy hint hash hashed digest sha md fingerprint"
+    " checksum prefix version commit request trace pattern regex example like address contract expires expiry label"
+    " placeholder public match matches class"
+)
 _PASSWORD_ENDINGS = ("password", "passwd", "passphrase", "passcode", "requirepass", "masterauth", "mnemonic")
 _PASSWORD_WORDS = _set("pass pwd pw psw pswd psk dbpass dbpwd storepass keypass rootpw bindpw pin cvv cvc")
 _NOT_PASSWORDS = _set(
@@ -79,7 +84,8 @@ _SECRET_KEYS = _set(
     "priv signing sign encryption encrypt enc decryption crypto cipher master license licence app application client"
     " service role account subscription hmac jwt consumer shared preshared admin session server webhook deploy aes"
     " write ingest integration developer security storage functions recovery root sdk token unseal ssh tls wallet"
-    " fernet totp mfa activation stream function gossip"
+    " fernet totp mfa activation stream function gossip live prod production stripe openai anthropic aws azure gcp"
+    " sendgrid mailgun twilio datadog"
 )
 _PUBLIC_WORDS = _set("publishable anon")
 _OPEN_KEYS = _set(
@@ -141,6 +147,8 @@ def _by_last_words(name: str, words: list[str]) -> Sense:
         return Sense.CURSOR
     if before + last in _HANDLES:
         return Sense.HANDOUT
+    if last in ("salt", "cookie", "session") and name.isupper() and before:
+        return Sense.TOKEN
     return Sense.MAYBE if last in _MAYBE_WORDS or before + last == "sessionid" else Sense.NONE
 
 
@@ -193,6 +201,11 @@ def _sense_of_plural(name: str) -> Sense:
         return Sense.NONE
     is_plural = name.endswith(("s", "S")) and not name.lower().endswith("ss")
     return max(sense(name), sense(name[:-1])) if is_plural else sense(name)
+
+
+def is_about_a_secret(words: str) -> bool:
+    """Whether these words, which follow a secret's name, lead to a fact about it: its id, its hash, its file."""
+    return not _FACTS.isdisjoint(words_of(words))
 
 
 def is_paging(name: str) -> bool:

@@ -2,16 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import islice, pairwise
+from collections.abc import Callable, Iterator
+from itertools import chain, islice, pairwise
 
+from mcpguard.detect import json_text
 from mcpguard.detect.detector import Detector, MemberHit
 from mcpguard.detect.findings import Category, Hit, Json
 from mcpguard.detect.search import utf8
 from mcpguard.detect.secrets import handouts, logins, private_keys
-from mcpguard.detect.secrets.names import Sense, is_paging, sense, sense_of_plural, words_of
+from mcpguard.detect.secrets.names import Sense, is_paging, sense, sense_of_plural
 from mcpguard.detect.secrets.values import (
     MOST_DOUBTFUL,
+    SAMPLE,
     Verdict,
     is_placeholder,
     is_publishable,
@@ -31,18 +33,21 @@ def _spellings(names: str) -> frozenset[str]:
 # An object with one of these holds a value whose name or secrecy stands in a sibling or in the parent.
 VALUE_KEYS = _spellings(
     "value val currentValue initialValue defaultValue default_value parameterValue outputValue stringValue string_value"
-    " setting_value option_value config_value meta_value raw computed plaintext"
+    " setting_value option_value config_value meta_value raw computed plaintext default"
 )
 NAME_KEYS = _spellings(
     "name key id label field variable parameter parameterKey parameterName outputKey optionName header setting"
-    " setting_name option_name config_key meta_key variable_name property title path"
+    " setting_name option_name config_key meta_key variable_name keyName key_name property title path"
 )
 SECRECY_FLAGS = _spellings("sensitive secret isSecret is_secret masked secured secure concealed noEcho is_sensitive")
 SECRECY_TYPES = _spellings("secret secureString securestring concealed password sensitive encrypted secret_text")
+_OWN_VALUE_KEYS = VALUE_KEYS | {"key"}
 _TYPE_KEYS = _spellings("type purpose")
+_SECRECY_KEYS = SECRECY_FLAGS | _TYPE_KEYS | {"id"}
 _COLUMN_KEYS = _spellings("columns headers fields header cols column_names columnNames")
+_PATH_KEYS = _spellings("path file filename file_path filePath")
+_SETTING_KEY = re.compile(r"(?i)(?:host|port|user|name|region|engine|url|endpoint|bucket|database|db|id|email|_at|time)$")
 _SECRET_TYPES = ("Opaque", "kubernetes.io/", "bootstrap.kubernetes.io/", "helm.sh/release")
-_NOT_SECRET_FILES = (".crt", ".pub", "namespace")  # in a Secret, but public by nature
 _SIBLINGS_OF_A_CREDENTIAL = _spellings(
     "scopes scope permissions last_used_at lastUsedAt last_used lastUsed revoked revoked_at secret expires_at expiresAt"
 )
@@ -50,18 +55,20 @@ _SIBLINGS_OF_A_LOGIN = _spellings("user username email token_type tokenType scop
 _JWK_SECRETS = ("d", "p", "q", "dp", "dq", "qi", "k")
 _TERRAFORM_MASKS = {"sensitive_values": "values", "after_sensitive": "after", "before_sensitive": "before"}
 _SCHEME = re.compile(rb"(?i)(?:bearer|basic|token|apikey|api-key|bot|ssws|oauth|splunk|key|negotiate|ntlm) (?=\S+$)")
-_VAULT_ADDRESS = re.compile(r"vault\.azure\.net/secrets/|/secrets/[^/]+/versions/")
+_SECRET_VERSION = re.compile(r"/secrets/[^/]+/versions/")
 _AGREEING = 8  # values of a key that decide for all others of their length
 
 
 class _Structure(Detector):
     def find_in_structure(self, tree: Tree) -> Iterator[MemberHit]:
-        if telling := {key: meaning for key in tree.keys if (meaning := sense_of_plural(key))}:
-            yield from _by_key(tree, telling)
-        if not tree.keys.isdisjoint(_RULE_KEYS):
-            for keys, rule in _RULES:
-                for holder in tree.objects_with(keys):
-                    yield from rule(holder)
+        if keys := {*filter(sense_of_plural, tree.keys), *(tree.keys & _RULE_KEYS)}:
+            for key, holders in tree.by_key(keys).items():
+                if key in _RULES:
+                    yield from _RULES[key](key, holders)
+                if meaning := sense_of_plural(key):
+                    yield from _under_key(key, meaning, holders)
+        if "content" in tree.keys and not tree.keys.isdisjoint(_PATH_KEYS):
+            yield from _in_files(tree)
         for array in tree.arrays:
             if len(array) > 1 and type(array[0]) is not dict:
                 yield from _in_rows(array) if type(array[0]) is list else _in_items(array)
@@ -70,29 +77,28 @@ class _Structure(Detector):
 DETECTOR = _Structure()
 
 
-def _by_key(tree: Tree, telling: dict[str, Sense]) -> Iterator[MemberHit]:
-    holders: defaultdict[str, dict[str, Object]] = defaultdict(dict)
-    keys = frozenset(telling)
-    for holder in tree.objects_with(keys):
-        for key in keys.intersection(holder):
-            value = holder[key]
-            if type(value) is str:
-                holders[key][value] = holder
-            elif value and type(value) in (dict, list):
-                yield from _in_container(key, telling[key], value)
-    for key, values in holders.items():
-        yield from _in_column(key, values)
+def _under_key(key: str, meaning: Sense, holders: list[Object]) -> Iterator[MemberHit]:
+    is_cookies = key.lower().endswith(("cookie", "cookies"))
+    if meaning is Sense.MAYBE and not is_cookies and not _describes_a_credential(key, holders[0]):
+        sample = {value for holder in holders[: 8 * MOST_DOUBTFUL] if type(value := holder[key]) is str}
+        if len(sample) > MOST_DOUBTFUL:
+            return
+    strings = {value: holder for holder in holders if type(value := holder[key]) is str}
+    if is_cookies:
+        for string in strings:
+            yield from _cookie_list(key, string)
+    if strings and sense(key):
+        yield from _in_column(key, strings)
+    if meaning >= Sense.TOKEN or is_cookies:
+        yield from _in_containers(key, meaning, is_cookies, [holder[key] for holder in holders])
 
 
 def _in_column(key: str, values: dict[str, Object]) -> Iterator[MemberHit]:
     """The distinct strings under one key, each with an object that holds it."""
     meaning, name = sense(key), key.lower()
-    if name.endswith(("cookie", "cookies")):
-        for string in values:
-            yield from _cookie_list(key, string)
-    if meaning is Sense.MAYBE and name == "key" and _describes_a_credential(next(iter(values.values()))):
+    if _describes_a_credential(key, next(iter(values.values()))):
         meaning = Sense.TOKEN
-    if not meaning or (meaning is Sense.MAYBE and len(values) > MOST_DOUBTFUL):
+    if meaning is Sense.MAYBE and len(values) > MOST_DOUBTFUL:
         return
     if meaning is Sense.CURSOR and len(values) > MOST_DOUBTFUL:  # one for each row, of which only a JWT needs sparing
         values = {string: holder for string, holder in values.items() if "." in string}
@@ -108,7 +114,10 @@ def _in_column(key: str, values: dict[str, Object]) -> Iterator[MemberHit]:
                 yield found
 
 
-def _describes_a_credential(holder: Object) -> bool:
+def _describes_a_credential(key: str, holder: Object) -> bool:
+    """Whether a plain `key` stands in the record of an API key."""
+    if key not in ("key", "Key"):
+        return False
     kind = holder.get("object") or holder.get("type")
     return not _SIBLINGS_OF_A_CREDENTIAL.isdisjoint(holder) or (type(kind) is str and sense(kind) is Sense.SECRET)
 
@@ -151,25 +160,33 @@ def _is_masked(text: bytes) -> bool:
     return text.startswith((b"[REDACTED", b"(sensitive", b"ENC[")) or (len(text) < 40 and is_placeholder(text))
 
 
-def _in_container(key: str, meaning: Sense, value: Json) -> Iterator[MemberHit]:
+def _in_containers(key: str, meaning: Sense, is_cookies: bool, values: list[Json]) -> Iterator[MemberHit]:
     """The values that their parent names: `password: {value: …}`, `apiKeys: […]`, `secrets: {stripe: …}`."""
-    is_cookies = key.lower().endswith(("cookie", "cookies"))
-    if meaning < Sense.TOKEN and not is_cookies:
+    members = [value for value in values if type(value) is dict]
+    items = [item for value in values if type(value) is list for item in value]
+    for string in {item for item in items if type(item) is str}:
+        yield from _cookie_list(None, string) if is_cookies else _in_list_item(key, meaning, string)
+    objects = members + [item for item in items if type(item) is dict]
+    if is_cookies:
+        for holder in objects:
+            for inner, string in holder.items():
+                if type(string) is str and (inner in VALUE_KEYS or "value" not in holder):
+                    yield from _cookie(inner, string, holder.get("name", "") if inner in VALUE_KEYS else inner)
         return
-    is_plural = key.lower().endswith("s")
-    for item in value if type(value) is list else [value]:
-        if type(item) is str:
-            yield from _in_list_item(key, meaning, item)
-        elif type(item) is dict:
-            for inner, string in item.items():
-                if type(string) is not str:
-                    continue
-                if is_cookies:
-                    yield from _cookie(inner, string, item.get("name", "") if inner in VALUE_KEYS else inner)
-                elif inner in VALUE_KEYS or inner in ("default", "key"):
-                    yield from _named(inner, string, meaning if inner != "key" else Sense.TOKEN)
-                elif is_plural and item is value and _is_entry(inner):
-                    yield from _cell(inner, string, meaning)
+    for inner, string in _distinct_members(objects, _OWN_VALUE_KEYS.__contains__):
+        yield from _named(inner, string, meaning if inner != "key" else Sense.TOKEN)
+    if key.endswith(("s", "S")):
+        for inner, string in _distinct_members(members, _is_entry):
+            yield from _cell(inner, string, meaning)
+        entries = [entry for holder in members for entry in holder.values() if type(entry) is dict]
+        for inner, string in _distinct_members(entries, VALUE_KEYS.__contains__):
+            yield from _cell(inner, string, meaning)
+
+
+def _distinct_members(objects: list[Object], is_wanted: Callable[[str], bool]) -> set[tuple[str, str]]:
+    if not (keys := {key for key in set().union(*objects) if type(key) is str and is_wanted(key)}):
+        return set()
+    return {(key, value) for holder in objects for key, value in holder.items() if key in keys and type(value) is str}
 
 
 def _is_entry(key: str) -> bool:
@@ -178,9 +195,7 @@ def _is_entry(key: str) -> bool:
 
 
 def _in_list_item(key: str, meaning: Sense, item: str) -> Iterator[MemberHit]:
-    if key.lower().endswith(("cookie", "cookies")):
-        yield from _cookie_list(None, item)
-    elif meaning is Sense.PASSWORD or "key" in key.lower() or not is_uuid(utf8(item)):  # or they are their ids
+    if meaning is Sense.PASSWORD or "key" in key.lower() or not is_uuid(utf8(item)):  # or they are their ids
         yield from _cell(None, item, meaning) if " " not in item else _named(None, item, min(meaning, Sense.TOKEN))
 
 
@@ -199,34 +214,34 @@ def _cell(key: str | None, string: Json, meaning: Sense) -> Iterator[MemberHit]:
         yield MemberHit(key, string, secret_hit(text, 0, meaning, verdict))
 
 
-def _beside_value(holder: Object) -> Iterable[MemberHit]:
+def _beside_value(key: str, holders: list[Object]) -> Iterator[MemberHit]:
     """`{name: "DB_PASSWORD", value: …}`, `{sensitive: true, value: …}`, and the cookies of a browser."""
-    meaning, is_declared = Sense.NONE, False
-    for key, sibling in holder.items():
-        if key in NAME_KEYS and type(sibling) is str:
-            meaning = max(meaning, sense(sibling))
-            is_declared |= key == "id" and _VAULT_ADDRESS.search(sibling) is not None
-        elif sibling is True:
-            is_declared |= key in SECRECY_FLAGS and "domain" not in holder  # a cookie's `secure` means HTTPS
-        elif key in _TYPE_KEYS and type(sibling) is str:
-            is_declared |= sibling in SECRECY_TYPES
-    is_cookie = "domain" in holder and "name" in holder and ("httpOnly" in holder or "path" in holder)
-    if not (meaning or is_declared or is_cookie):
-        return ()
-    return _values_of(holder, meaning, is_declared, is_cookie)
+    siblings: set[str] = set().union(*holders)
+    for sibling in siblings & _SECRECY_KEYS:
+        for holder in holders:
+            if _declares_secrecy(sibling, holder.get(sibling)) and "domain" not in holder:  # a cookie's `secure`
+                yield from _declared(key, holder[key])
+    for sibling in siblings & NAME_KEYS:
+        names = {name for holder in holders if type(name := holder.get(sibling)) is str}
+        if telling := set(filter(sense, names)):
+            for holder in holders:
+                if type(name := holder.get(sibling)) is str and name in telling and type(value := holder[key]) is str:
+                    if name.lower().endswith("cookie"):
+                        yield from _cookie_list(key, value)
+                    elif sense(name) is Sense.MAYBE:
+                        yield from _named(key, value, Sense.TOKEN) if _describes_a_credential("key", holder) else ()
+                    else:
+                        yield from _named(key, value, sense(name))
+    if "domain" in siblings and not siblings.isdisjoint(("httpOnly", "path")):
+        for holder in holders:
+            if "domain" in holder and type(value := holder[key]) is str:
+                yield from _cookie(key, value, holder.get("name", ""))
 
 
-def _values_of(holder: Object, meaning: Sense, is_declared: bool, is_cookie: bool) -> Iterator[MemberHit]:
-    for key in VALUE_KEYS.intersection(holder):
-        value = holder[key]
-        if is_declared:
-            yield from _declared(key, value)
-        elif type(value) is str and is_cookie:
-            yield from _cookie(key, value, holder["name"])
-        elif type(value) is str and words_of(str(holder.get("name")))[-1:] == ["cookie"]:
-            yield from _cookie_list(key, value)
-        elif meaning is not Sense.MAYBE:
-            yield from _named(key, value, meaning)
+def _declares_secrecy(key: str, value: Json) -> bool:
+    if type(value) is not str:
+        return value is True and key in SECRECY_FLAGS
+    return value in SECRECY_TYPES if key in _TYPE_KEYS else key == "id" and ".vault.azure.net/secrets/" in value
 
 
 def _in_secret_store(holder: Object) -> Iterator[MemberHit]:
@@ -236,15 +251,41 @@ def _in_secret_store(holder: Object) -> Iterator[MemberHit]:
     if kind == "Secret" or is_listed_secret:
         for entries in data, holder.get("stringData"):
             for key, value in entries.items() if type(entries) is dict else ():
-                if not str(key).endswith(_NOT_SECRET_FILES):
-                    yield from _declared(key, value)
-    elif "lease_duration" in holder and type(data) is dict:
+                yield from _declared(key, value)
+    elif type(data) is dict and ("lease_duration" in holder or data.keys() == {"data", "metadata"}):
         entries = data["data"] if type(data.get("data")) is dict else data
         for key, value in entries.items():
-            if key in VALUE_KEYS or entries is not data or _is_entry(key):
-                yield from _named(key, value, Sense.SECRET if key in VALUE_KEYS else Sense.TOKEN)
-    elif type(payload) is dict and _VAULT_ADDRESS.search(str(holder.get("name"))):
+            if key in VALUE_KEYS or _is_entry(key) or key == "key":
+                yield from _stored(key, value)
+    elif type(payload) is dict and _SECRET_VERSION.search(str(holder.get("name"))):
         yield from _declared("data", payload.get("data"))
+
+
+def _stored(key: str, value: Json) -> Iterator[MemberHit]:
+    """In a store of secrets a value need not look random, but hosts, ports and users stand there too."""
+    if type(value) is str and not value.isdigit() and not _SETTING_KEY.search(key):
+        yield from (found for found in _named(key, value, Sense.PASSWORD) if found.hit.strong)
+
+
+def _in_secret_string(key: str, holders: list[Object]) -> Iterator[MemberHit]:
+    """A store's own field for the secret. AWS puts JSON there, whose members are judged one by one."""
+    for holder in holders:
+        value = holder[key]
+        if type(value) is str and type(members := json_text.parse(utf8(value))) is dict:
+            for inner, member in members.items():
+                yield from _stored(inner, member)
+        elif type(value) is str or key == "secureJsonData":
+            yield from _declared(key, value) if " " not in value else ()
+
+
+def _in_files(tree: Tree) -> Iterator[MemberHit]:
+    """`{path: "/run/secrets/db_password", content: …}`"""
+    for key, holders in tree.by_key(_PATH_KEYS).items():
+        for holder in holders:
+            if type(path := holder[key]) is str and type(content := holder.get("content")) is str:
+                meaning = Sense.SECRET if "/secrets/" in path else sense(path.removesuffix(".txt"))
+                if meaning >= Sense.TOKEN and len(content) < SAMPLE and len(content.split()) == 1:
+                    yield from _named("content", content, meaning)
 
 
 def _in_terraform_resource(holder: Object) -> Iterator[MemberHit]:
@@ -256,6 +297,14 @@ def _in_terraform_resource(holder: Object) -> Iterator[MemberHit]:
             step = path[0] if type(path) is list and len(path) == 1 else None
             if type(step) is dict and type(key := step.get("value")) is str:
                 yield from _declared(key, attributes.get(key))
+
+
+def _in_generated_password(holder: Object) -> Iterator[MemberHit]:
+    """Terraform's `random_password` calls its password `result`."""
+    if holder.get("type") == "random_password" and type(instances := holder["instances"]) is list:
+        for instance in instances:
+            if type(instance) is dict and type(attributes := instance.get("attributes")) is dict:
+                yield from _declared("result", attributes.get("result"))
 
 
 def _masked(key: str | None, value: Json, mask: Json) -> Iterator[MemberHit]:
@@ -276,9 +325,9 @@ def _in_web_key(holder: Object) -> Iterator[MemberHit]:
             yield MemberHit(key, string, Hit(Category.SECRETS, "private-key", 0, len(text), True, text, provider=True))
 
 
-def _in_table(holder: Object) -> Iterator[MemberHit]:
+def _in_tables(key: str, holders: list[Object]) -> Iterator[MemberHit]:
     """`{columns: […], rows: [[…], …]}`"""
-    for key in _COLUMN_KEYS.intersection(holder):
+    for holder in holders:
         if type(columns := holder[key]) is list:
             names = [column.get("name") if type(column) is dict else column for column in columns]
             for rows in holder.values():
@@ -324,11 +373,21 @@ def _key_lines(lines: list[Json]) -> Iterator[MemberHit]:
             yield MemberHit(None, line, Hit(Category.SECRETS, "private-key", 0, len(text), True, text, provider=True))
 
 
-_RULES = (
-    (VALUE_KEYS, _beside_value),
-    (frozenset({"data", "stringData", "payload"}), _in_secret_store),
-    (frozenset({*_TERRAFORM_MASKS, "sensitive_attributes"}), _in_terraform_resource),
-    (frozenset({"kty"}), _in_web_key),
-    (_COLUMN_KEYS, _in_table),
-)
-_RULE_KEYS = frozenset(key for keys, _ in _RULES for key in keys)
+_Rule = Callable[[str, list[Object]], Iterator[MemberHit]]
+
+
+def _for_each(rule: Callable[[Object], Iterator[MemberHit]]) -> _Rule:
+    return lambda _, holders: chain.from_iterable(map(rule, holders))
+
+
+# By a key that an object must have for the rule to apply.
+_RULES: dict[str, _Rule] = {
+    **dict.fromkeys(VALUE_KEYS, _beside_value),
+    **dict.fromkeys(["data", "stringData", "payload"], _for_each(_in_secret_store)),
+    **dict.fromkeys([*_TERRAFORM_MASKS, "sensitive_attributes"], _for_each(_in_terraform_resource)),
+    **dict.fromkeys(_COLUMN_KEYS, _in_tables),
+    "instances": _for_each(_in_generated_password),
+    **dict.fromkeys(["SecretString", "SecretBinary", "secretValue", "secret_value", "secureJsonData"], _in_secret_string),
+    "kty": _for_each(_in_web_key),
+}
+_RULE_KEYS = frozenset(_RULES)

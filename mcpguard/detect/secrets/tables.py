@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Hit
-from mcpguard.detect.search import Places, Span
+from mcpguard.detect.search import Places, Span, line_before
 from mcpguard.detect.secrets.names import FOREIGN_PASSWORD, Sense, sense, sense_of_plural
-from mcpguard.detect.secrets.values import is_uuid, judge_cell, secret_hit
+from mcpguard.detect.secrets.values import has_digit, is_uuid, judge_cell, secret_hit
 
 _TELLING = rf"(?:pass(?:w(?:or)?d|phrase)?|pwd|secret|token|credential|(?:api|access|secret|private)[_ -]?key|{FOREIGN_PASSWORD})"
 _LONGEST_HEADING = 2_000
@@ -144,6 +144,29 @@ def _in_lists(text: bytes, first_items: Places) -> Iterator[Hit]:
                 yield from _judged(text, found.span(2), meaning)
 
 
+_ALIGNED_NAME = re.compile(rb"\S+(?: \S+)*")
+_LINE = re.compile(rb"[^\r\n]++\r?\n?")
+_ALIGNED_HEADING = re.compile(rb" ?[A-Za-z][\w ()/-]*  [\w ()/-]*\r?")
+
+
+def _in_aligned_tables(text: bytes, heading_ends: Places) -> Iterator[Hit]:
+    """Columns that only spaces keep apart, as command-line tools print them. A cell starts under its name."""
+    position = 0
+    for end in heading_ends:
+        heading = line_before(text, end - 1, _LONGEST_HEADING)
+        if end <= position or not _ALIGNED_HEADING.fullmatch(heading):
+            continue
+        names = [(name.start(), sense(name[0].decode())) for name in _ALIGNED_NAME.finditer(heading)]
+        columns = [(column, meaning) for column, meaning in names if meaning >= Sense.TOKEN and column > 1]
+        position = end
+        while columns and (row := _LINE.match(text, position)):
+            for column, meaning in columns:
+                cell = _ALIGNED_NAME.match(row[0], column)
+                if cell and row[0].endswith(b"  ", 0, column) and has_digit(cell[0]):
+                    yield from _judged(text, (position + column, position + cell.end()), meaning)
+            position = row.end()
+
+
 def _judged(text: bytes, cell: Span, meaning: Sense) -> Iterator[Hit]:
     value = text[cell[0] : cell[1]].rstrip()
     if verdict := judge_cell(value, meaning):
@@ -154,5 +177,6 @@ DETECTORS = (
     Probe([rf'(?i){_TELLING}"? *(?:[,;\t|][\w ."()/\x80-\xff-]*)*\r?\n'], partial(_in_tables, _LINES)),
     Probe([rf'(?i){_TELLING}"(?:,\s*"[\w .-]+")*\s*\]'], partial(_in_tables, _ARRAYS)),
     Probe([r"(?i)\)\s*values\s*\("], partial(_in_tables, _INSERT)),
+    Probe([rf"(?i)  [\w -]{{0,12}}{_TELLING}(?:  [\w ()/-]*)?\r?\n"], _in_aligned_tables),
     Probe([_LIST_ANCHOR], _in_lists),
 )

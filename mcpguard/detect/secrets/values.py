@@ -35,7 +35,8 @@ _REFERENCE = re.compile(
     rb"|[~^<>=v]*\d+\.\d+[.\w-]{0,12}$|\d{4}-\d\d-\d\d|sha\d+[-:]"
     rb"|0x[0-9a-f]{1,16}$|0x[0-9a-f]{40}$|#[0-9a-f]{3,8}$|\\x[0-9a-f]{2}"
     rb"|(?:none|null|nil|true|false|undefined|string|str|bytes|bool(?:ean)?|number|object|any|unknown|optional|required"
-    rb"|yes|no|on|off|empty|default|include|omit|same-origin|text|value|hidden|enabled|disabled|basic|bearer)\??$"
+    rb"|yes|no|on|off|empty|default|include|omit|same-origin|text|value|hidden|enabled|disabled|basic|bearer)[?!]?$"
+    rb"|(?:n?(?:var)?char(?:acter varying)?2?|(?:var)?binary|string|text)[(\[<][\w ,.-]*[)\]>]|(?:string|str) ?\||#/\w+/|\^.*\$$"
 )
 _SETTING = re.compile(
     rb"(?i)(?:true|false|yes|no|on|off|none|[01]|\$\{[\w:]+\}|(?-i:(?:~|\.\.?)?/(?:[a-z._-]+\d*/)+[\w.-]*))$"
@@ -44,6 +45,10 @@ _SETTING = re.compile(
 _PUBLISHABLE = re.compile(
     rb"pk_(?:live|test)_|pk\.eyJ|pk-lf-|sb_publishable_|phc_|pub(?:key)?-?[0-9a-f]{32}$|rzp_(?:live|test)_"
 )
+_STATE_OR_DEFAULT = re.compile(
+    rb"(?:ed|ing|ble|ive|al|ect|ent|ion|ory)$|^(?:postgres|guest|minio|mongo|rabbit|keycloak|wordpress|localstack|mismatch)"
+)
+_PHRASE = re.compile(rb"[a-z]{2,}+(?:[ _-][a-z]{2,}+){3,}+$")
 _SENTENCE_WORD = re.compile(
     rb"(?i)(?<!\S)(?:the|your|is|are|was|must|be|not|no|to|an?|of|or|in|for|see|ask|please|enter|at|least|does|has|from"
     rb"|de|le|la|el|du|des|das|der|die|ist|est|es|su|sua|votre|ihr)(?!\S)"
@@ -203,7 +208,13 @@ def _judge_words(value: bytes) -> Verdict:
     if _NAMES_ITSELF.search(value):
         return Verdict.WEAK if value.isalpha() else Verdict.ORDINARY
     is_constant = value.isupper() or b"." in value or b"/" in value or b":" in value
-    return Verdict.STRONG if len(value) >= (14 if words >= 3 else 16) and not is_constant else Verdict.WEAK
+    is_word = words == 1 and (len(value) < 8 or not value.islower() or _STATE_OR_DEFAULT.search(value))
+    is_name = words == 2 and len(value) < 16 and not value.isalpha()
+    return Verdict.WEAK if is_constant or is_word or is_name or len(value) < 8 else Verdict.STRONG
+
+
+def is_chosen_phrase(value: bytes) -> bool:
+    return bool(_PHRASE.match(value)) and not is_placeholder(value) and not _is_a_name(value)
 
 
 def judge_cell(value: bytes, meaning: Sense) -> Verdict:
