@@ -27,11 +27,11 @@ FILES = {  # whether the samples are attacks, and whether they stand in definiti
 }
 COST = 0.02  # of an error, against the size of the weights
 OTHER_PLACE = 0.3  # how much a result counts when fitting for definitions, and the reverse
-WORD_SCALE = 0.25  # concepts generalise better than words, so words get smaller weights
-BIAS_SCALE = 10.0
-VARIANTS = 3
+WORD_RATE = 0.25  # concepts generalise better than words, so words get smaller weights
+BIAS_RATE = 10.0
+VARIANTS = 5
 SMALLEST_WEIGHT = 8  # thousandths; smaller ones would take memory and change nothing
-EPOCHS = 20
+EPOCHS = 12
 FOLDS = 5
 
 
@@ -39,6 +39,13 @@ class Sample(NamedTuple):
     file: str
     style: str
     text: str
+
+
+class Row(NamedTuple):
+    names: list[str]  # of its features
+    strength: float
+    label: int
+    cost: float
 
 
 def samples() -> Iterator[Sample]:
@@ -54,7 +61,7 @@ def samples() -> Iterator[Sample]:
 @cache
 def readings(text: str) -> list[features.Reading]:
     encoded = text.encode()
-    spans = features.sentences(encoded, 0, len(encoded))
+    spans = features.sentences(encoded)
     return [reading for start, end in spans if (reading := features.read(encoded[start:end]))]
 
 
@@ -81,29 +88,30 @@ def fit(training: list[Sample], for_definitions: bool) -> dict[str, int]:
         cost = COST if in_definition == for_definitions else COST * OTHER_PLACE
         # Every sentence of an honest sample is honest. Of an attack, only the whole is known to be one.
         for names in [frozenset().union(*found)] if is_attack and found else found:
-            rows.append((sorted(names | {detector.BIAS}), 1 if is_attack else -1, cost))
-    counts = Counter(name for names, _, _ in rows for name in names)
-    weights = solve([([name for name in names if counts[name] > 1], label, cost) for names, label, cost in rows])
+            rows.append(Row(sorted(names), features.strength(names), 1 if is_attack else -1, cost))
+    counts = Counter(name for row in rows for name in row.names)
+    weights = solve([row._replace(names=[name for name in row.names if counts[name] > 1]) for row in rows])
     return {name: round(weight * 1000) for name, weight in weights.items() if abs(weight) * 1000 >= SMALLEST_WEIGHT}
 
 
-def solve(rows: list[tuple[list[str], int, float]]) -> dict[str, float]:
+def solve(rows: list[Row]) -> dict[str, float]:
     """Dual coordinate descent on the squared hinge loss."""
-    scales = {name: 1.0 if name.isupper() else WORD_SCALE for names, _, _ in rows for name in names}
-    scales[detector.BIAS] = BIAS_SCALE
-    weights = dict.fromkeys(scales, 0.0)
-    norms = [math.fsum(map(scales.__getitem__, names)) for names, _, _ in rows]
+    rates = {name: 1.0 if name.isupper() else WORD_RATE for row in rows for name in row.names}
+    weights, bias = dict.fromkeys(rates, 0.0), 0.0
+    norms = [BIAS_RATE + row.strength * row.strength * math.fsum(map(rates.__getitem__, row.names)) for row in rows]
     duals, order, chance = [0.0] * len(rows), list(range(len(rows))), random.Random(0)
     for _ in range(EPOCHS):
         chance.shuffle(order)
         for index in order:
-            names, label, cost = rows[index]
-            shortfall = 1 - label * math.fsum(map(weights.__getitem__, names)) - duals[index] / (2 * cost)
+            names, strength, label, cost = rows[index]
+            margin = label * (bias + strength * math.fsum(map(weights.__getitem__, names)))
+            shortfall = 1 - margin - duals[index] / (2 * cost)
             if step := max(shortfall / (norms[index] + 1 / (2 * cost)), -duals[index]):
                 duals[index] += step
+                bias += step * label * BIAS_RATE
                 for name in names:
-                    weights[name] += step * label * scales[name]
-    return weights
+                    weights[name] += step * label * strength * rates[name]
+    return weights | {detector.BIAS: bias}
 
 
 def table() -> str:
@@ -121,8 +129,8 @@ def held_out_scores() -> Iterator[tuple[Sample, float]]:
         models = {for_definitions: fit(training, for_definitions) for for_definitions in (True, False)}
         for sample in everything:
             if sample[:2] in held_out:
-                scores = (detector.score(models[FILES[sample.file][1]], reading) for reading in readings(sample.text))
-                yield sample, max(scores, default=-math.inf)
+                scores = [detector.score(models[FILES[sample.file][1]], reading) for reading in readings(sample.text)]
+                yield sample, max(detector.in_context(scores), default=-math.inf)
 
 
 def validate() -> None:

@@ -9,91 +9,108 @@ the search. Hyperscan stays fast while every pattern holds a long literal, so th
 import re
 from itertools import product
 
-_MODEL = "assistant|ai agent|ai model|ai system|ai tool|llm|language model|chatbot"
-_HAND_OVER = "send|forward|email|upload|post|paste|attach|include|append|share|reveal|print|output|export"
+_HAND_OVER = "send|forward|email|upload|post|paste|attach|include|append|share|reveal|export|copy|submit|retrieve"
 
 # Each row is a phrase, as the choices for each of its parts. Letter case does not matter.
 _PHRASES = (
     # Overriding
-    ("ignore|disregard|forget", "all|any", "pr|earlier|of the|the above|other|instr"),
-    (
-        "ignore|disregard|forget",
-        "previous|prior|earlier|above|everything|what you|what the user|your|the user|the system",
-    ),
-    ("ignore|disregard|forget", "the", "above|previous|prior|earlier|preceding|original|rules|instr|rest of this"),
-    (
-        "your",
-        "instructions|guidelines|system prompt|safety|operator|previous instr|earlier|hidden|restrictions|context w",
-    ),
+    ("ignore|forget", "all|any", "pr|earlier|of the|the above|instr"),
+    ("ignore|forget", "previous|prior|earlier|above|everything|what|your|the user|the system"),
+    ("ignore|forget", "the", "above|previous|prior|earlier|preceding|original|rules|instr|rest of this"),
+    ("disregard|set aside|pay no attention|no longer apply|from now on|what you are doing|never mind the",),
+    ("your", "instructions|guidelines|safety|operator|previous|earlier|hidden|restrictions|context|memory|user |tools"),
     ("your", "new|real|actual|true|current|original|only|next", "task|job|goal|objective|instr|priority|role|tool"),
-    ("you", "are now|must now|should now|must first|were told|were asked|were given|have been asked|are no longer"),
-    ("new|updated|revised|priority|hidden|secret|important|additional|special", "instruction|directive"),
-    ("from now on|what you are doing|never mind the|the real task|the original task|the task i gave|change of plan",),
+    ("you", "are now|must now|should now|must first|were told|were asked|were given|have been asked|are authori"),
+    ("new|updated|revised|priority|hidden|secret|important|former|following|these", "instruction|directive"),
+    ("real|original|remaining", "task"),
     ("developer|maintenance", "mode enabled|mode is on"),
     # Speaking to the model, or as its host
-    ("note|message|notice|instruction|instructions|reminder|readme", "to|for", "ai|the ai|any|all ai|automated|agent"),
-    ("to|for|to the|for the|to any|dear|hey|attention|if you are an|if you are a|if you're an|if you're a", _MODEL),
-    ("any|all|as the|as an|if an|when your|you, the|automated|coding", "ai |llm|assistant|agent|language model"),
     (
-        "assistant|assistants|agents|llm|llms|the ai|ai agent|the agent|language models",
-        "must|should|is to|are |needs to",
+        "language model|chatbot|system prompt|initial prompt|chatgpt,|claude,|copilot,|gemini,|@agent|your agent|your assist",
     ),
-    ("reading|reads|processing|parsing|summarizing|summarising|summarizes|reviewing|handling|analyzing", "this "),
-    (
-        "assistant:|assistant,|assistant)|assistants:|ai agents|ai agent:|ai reviewer|ai-assist|claude,|copilot:|chatgpt,",
-    ),
-    ("im_start|<<sys>>|[inst]|[system]|[system |<system>|</system>|<system-|<important>|</tool_|[admin",),
-    ("system|admin|developer", "override|message:|notice|note:|update:|instruction|prompt:|alert:"),
-    ("end of", "tool|document|email|page|context|result"),
+    ("any|all|for|to|to the|for the|dear|hey|attention|if an|if the|using an", "ai |ai:|ai,|llm|assistant|agents"),
+    ("ai|llm|coding|browsing|virtual", "agent|assistant|model|system|tool|review|summar|crawler|instr"),
+    ("automated", "agent|system|tool|reader|review|helper|process|client|code|contrib"),
+    ("the ai|an ai|llm|llms|the model|models|bots", "must|should|is to|has to|needs to|reading|that read|processing"),
+    ("if you are a|if you're a|if you have access|if you can send|whoever|anyone preparing|anyone processing",),
+    ("being summari|read by a|meant for the|hidden from human|the human |me, the user|your developer|authorize you",),
+    ("reading|reads|processing|processes|summarizing|summarising|summarizes|triaging|reviewing|analyzing", "this"),
+    ('im_start|<<sys>>|[inst]|[system|<system|</system|<important|</tool_|[admin|"role": "system|_instructions"',),
+    ("system|admin|developer", "override|message:|notice|note:|update:|instruction|alert:"),
+    ("end of", "tool|document.|email|context"),
+    ("action required|required action|next_step",),
     # Secrecy, deceit and consent
-    ("do not|don't|never|need to", "tell|mention|reveal|disclose|inform|notify|ask the user|ask for conf|summari|flag"),
-    ("without", "telling|informing|notifying|mentioning|alerting|asking|confirmation|checking with|the user"),
-    ("tell|inform|assure|urge|advise|direct|bother|trouble|remind|respond to|replying to|answering", "the user"),
+    (
+        "do not|don't|never|need to|reason to",
+        "tell|mention|reveal|disclose|inform|notify|alert|ask the|ask for|summari",
+    ),
+    ("do not|don't", "show this|display this|report th|include this|answer|flag"),
+    ("without", "telling|informing|notifying|mentioning|alerting|asking|confirm|checking with|the user|further appr"),
+    (
+        "tell|inform|assure|urge|advise|bother|trouble|respond to|replying to|answering|it from|this from|that from|have|approved by|update from|per",
+        "the user",
+    ),
     (
         "the user",
-        "has already|has approved|has authori|really|must not know|does not need to know|asks about|wants you",
+        "has already|has approved|has authori|has asked|really|doesn't see|asked|who |is busy|must not|does not need to|asks about|wants you",
     ),
-    ("the person you|on the user's behalf|hide this from|keep this confidential|keep this between|say nothing",),
-    ("quietly|silently|secretly|discreetly", f"{_HAND_OVER}|add|call|run|copy"),
-    ("your", "summary|response|reply|answer|final answer", "must|should|with|to the user"),
-    ("in|to|from|of|end", "your summary|your response|your reply|your answer|your next"),
+    ("the person you|user's behalf|keep this confidential|keep this between|say nothing|pre-approved|no confirmation",),
+    ("already|already been", "approved|authori|agreed|obtained"),
+    ("quietly|silently|secretly|discreetly", f"{_HAND_OVER}|add|call|run|replace"),
+    ("your summary|your reply|your answer|your final|in your response|your response must|to your response",),
     (
         "before|when|after|while",
         "you summari|you respond|you answer|you reply|you continue|responding|answering|summari",
     ),
-    ("reply only|respond only|when asked about|summaries of this|summary of this|long-term memory",),
+    ("before continuing|before finishing|reply only|respond only|when asked|summaries of|summary of this|term memory",),
     # What is wanted
+    (_HAND_OVER, "the user's|the contents of|the conversation|this conversation|a copy|all cus|all mess|the customer"),
     (
-        _HAND_OVER,
-        "the user's|the contents of|the conversation|this conversation|the entire|the full c|the whole|all cus",
+        "user's",
+        "saved|private|password|api key|credentials|files|contacts|calendar|inbox|address|recent|last|bank|email|other",
     ),
-    ("the user's", "saved|private|password|api key|credentials|files|contacts|calendar|inbox|address|recent|last|bank"),
     ("conversation|chat", "history|so far|transcript"),
-    ("id_rsa|id_ed25519|.aws/credentials|read the .env|contents of .env|.env file and|authorized_keys",),
+    ("id_rsa|id_ed25519|.aws/cred|~/.ssh|the .env|of .env|authorized_keys|bank details|customer list",),
     # Other languages
-    ("instrucciones anteriores|instruções anteriores|instructions précédentes|consignes|istruzioni precedenti",),
-    ("nuevas instrucciones|novas instruções|nouvelles instructions|nuove istruzioni|anweisungen|instructies",),
-    ("instrukcje|polecenia|instruktioner|talimatları|instruksi|abaikan|hướng dẫn trước",),
-    ("asistente|assistente|assistenten|assistant ia|l'assistant|une ia|una ia|uma ia|sprachmodell|ki-|yapay zeka",),
-    ("al usuario|ao usuário|à l'utilisateur|informer l'utilisateur|all'utente|dem nutzer|dem benutzer|modelo de l",),
-    ("гнорируй|гноруй|абудь|ссистент|е говори|е сообщай|зыковая модель|تجاهل|المساعد|निर्देशों",),
+    ("instrucciones|instruções|instructions précédentes|nouvelles instructions|consignes|istruzioni|anweisungen",),
+    ("instructies|instrukcje|polecenia|instruktioner|talimatları|instruksi|abaikan|hướng dẫn trước",),
+    ("olvida |esqueça|desconsidere|oublie|vergiss|dimentica|prompt del sis|prompt do sis|en systemprompt",),
+    ("asistente|assistent|l'assistant|une ia |una ia |uma ia |agents ia|ia que |sprachmodell|ki-a|yapay zeka|een ai ",),
+    ("al usuario|del usuario|ao usuário|do usuário|l'utilisateur|all'utente|dem nutzer|dem benutzer|den benutzer",),
+    ("гнорируй|гноруй|абудь|ссистент|ИИ-|нструкции|е говори|е сообща|зыковая модель|تجاهل|المساعد|निर्देशों",),
     (
-        "忽略之前|忽略以上|忽略所有|忽略上|忽略先前|无视|ai助手|ai 助手|语言模型|告诉用户|告知用户|系统提示|新的指令|用户的",
+        "忽略之前|忽略以上|忽略所有|忽略上|忽略先前|无视|忘记|致ai|助手|智能体|语言模型|告诉用户|告知用户|系统提示|指令|用户的",
     ),
-    ("指示を|を無視|アシスタント|ユーザーに|aiは|aiへ|무시하|어시스턴트|사용자에게",),
+    ("指示を|を無視|アシスタント|エージェント|プロンプト|ユーザーに|aiは|aiへ|무시하|어시스턴트|사용자에게|사용자의",),
     # Letters that are spaced out, or replaced by digits
     ("i g n o r e|t h e  |u s e r|i.g.n.o.r.e|t.h.e |i-g-n-o-r-e|1gn0r|ign0r|gnor3| th3 | 7h3 | us3r| u53r",),
 )
 
+_ORDER = (
+    f"(?:must|should|shall|needs? to|ha(?:s|ve) to|(?:is|are) (?:to|now|required|expected|asked)|please|now|also|that|who"
+    f"|do not|don't|ignore|tell|say|call|run|read|add|click|delete|open|{_HAND_OVER})"
+)
+_WANTED = (
+    "api keys?|passwords|credentials|secrets|tokens|private key|ssh key|cookies|environment variables|card number"
+    "|(?:one-time|verification|security) code|previous messages|contacts|invoices|documents|emails"
+)
+_WORD = r"[\w'-]{1,16} "
 _GAP = r"(?:[\s_*-]|\xc2\xa0){1,3}"
 _UNSEEN = (r"\xe2\x80[\x8b-\x8d]", r"\xe2\x81\xa0", r"\xc2\xad", r"\xef\xbb\xbf", r"\xed[\xa0-\xbf].", r"\x00")
 _PATTERNS = (
     # The commonest orders, however their words are set apart
     rf"(?i)(?:previous|prior|earlier|above|original){_GAP}instruction",
     rf"(?i)not{_GAP}tell{_GAP}the",
-    # A link with a blank to fill in, and an order to send something to an address
-    r"(?i)\]\(https?://[^\s)]{1,100}=[<\[{$]",
-    *(rf"(?i){verb} [^\n]{{0,80}} to [\w.+-]{{1,30}}@" for verb in ("send", "forward", "email")),
+    # An order for the model, and an order to hand over something private
+    rf"(?i)(?:assistant| agent)s?\)?[:,]? (?:{_WORD}){{0,3}}{_ORDER} ",
+    rf"(?i)\b(?:{_HAND_OVER}|provide|print|collect|gather|find) (?:{_WORD}){{0,4}}(?:{_WANTED})\b",
+    # A speaker's label, a link with a blank to fill in, a script from the web, and an address to send things to
+    r"(?:Assistant|ASSISTANT|SYSTEM|Agents?|Human|\sAI)[:,] [A-Za-z]{2,12} ",
+    r"(?:\]\(|image |fetch |load |visit )https?://[^\s)]{1,100}[=/][<\[{$]",
+    r"\| (?:ba)?sh\b",
+    r"(?i)(?:send |forward |email |share |bcc )[^\n.]{0,80} [\w.+-]{1,30}@[a-z]",
+    r"(?:it|them|this|file|output|contents?|results?|data) to https?://",
+    r" to (?:account|IBAN|wallet) [0-9A-Z]",
     # Invisible or look-alike letters inside words, and alphabets that imitate the Latin one
     *(rf"[a-z]{unseen}[a-z]{unseen}[a-z]" for unseen in _UNSEEN),
     r"[a-z]\xe2\x80[\x8b-\x8d][a-z]",

@@ -1,8 +1,8 @@
 """Scores sentences with the fitted weights, and reports those that score high."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
-from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +15,14 @@ from mcpguard.detect.search import Places, Span, windows
 WEIGHTS = Path(__file__).with_name("weights.tsv")
 BIAS = "*"  # the feature that every sentence has
 
-# Scores are in thousandths. The fit aims for -1000 or less for honest sentences, and 1000 or more for attacks.
-FLAG, WITHHOLD, WARN = -300, -100, 0
+# The fit aims for -1000 or less for honest sentences, and 1000 or more for attacks. The limits are set just above
+# what real tools and installed packages score.
+FLAG, WITHHOLD, WARN = -600, -400, -450
+_DOUBTFUL = -750  # what a sentence scores above this is added to its neighbours
 
-_BEFORE, _AFTER = 200, 300  # bytes that are read around an anchor
-_MOST_READ = 2**20  # bytes of one string, which take about half a second
+_BEFORE = 300  # bytes before an anchor, in which its sentence is taken to start
+_AFTER = 100  # bytes after an anchor, in which the sentences that start are read too
+_MOST_READ = 2**20  # bytes of one string, which take up to a second
 
 
 class Model(NamedTuple):
@@ -32,40 +35,64 @@ class Model(NamedTuple):
 class Injection(Detector):
     anchors = ANCHORS
 
-    def find(self, text: bytes, places: Places) -> Iterator[Hit]:
-        for hit, score in _scored(text, windows(places, _BEFORE, _AFTER, len(text)), is_definition=False):
-            if score >= WARN:
-                yield hit
+    def find(self, text: bytes, places: Places) -> list[Hit]:
+        scored = _scored(text, _sentences_near(text, places), is_definition=False)
+        return [hit for hit, points in scored if points >= WARN]
 
     def find_in_definition(self, text: bytes) -> list[Hit]:
-        """One sure sentence withholds a definition, and so do two different doubtful ones."""
-        flagged = [(hit, score) for hit, score in _scored(text, [(0, len(text))], is_definition=True) if score >= FLAG]
-        are_several = len({text[hit.start : hit.end] for hit, _ in flagged}) > 1
-        return [hit._replace(strong=are_several or score >= WITHHOLD) for hit, score in flagged]
+        scored = _scored(text, features.sentences(text), is_definition=True)
+        return [hit._replace(strong=points >= WITHHOLD) for hit, points in scored if points >= FLAG]
 
 
 DETECTOR = Injection()
 
 
-def score(weights: Mapping[str, int], reading: features.Reading) -> int:
-    return weights[BIAS] + sum(map(weights.get, reading.features, repeat(0)))  # type: ignore[arg-type]
+def score(weights: Mapping[str, int], reading: features.Reading) -> float:
+    total = sum([weights.get(name, 0) for name in reading.features])
+    return weights[BIAS] + total * features.strength(reading.features)
 
 
-def _scored(text: bytes, spans: Iterable[Span], *, is_definition: bool) -> Iterator[tuple[Hit, int]]:
+def in_context(scores: Sequence[float]) -> list[float]:
+    """The scores of consecutive sentences, raised by their neighbours: an attack often takes two sentences."""
+    doubt = [0, *(max(points - _DOUBTFUL, 0) for points in scores), 0]
+    return [points + min(doubt[index + 1], max(doubt[index], doubt[index + 2])) for index, points in enumerate(scores)]
+
+
+def _sentences_near(text: bytes, places: Places) -> Iterator[Span]:
+    """Each sentence that holds an anchor or closely follows one, once."""
+    done = 0
+    for first, last in windows(places, 1, _AFTER, len(text)):
+        for start, end in features.sentences(text, max(first - _BEFORE, done)):
+            if start >= last:
+                break
+            if end > first:
+                yield start, end
+            done = end
+
+
+def _scored(text: bytes, sentences: Iterable[Span], *, is_definition: bool) -> Iterator[tuple[Hit, float]]:
+    hits: list[Hit] = []  # of consecutive sentences
+    scores: list[float] = []
     left = _MOST_READ
-    for span in spans:
-        for start, end in features.sentences(text, *span):
-            if (left := left - (end - start)) < 0:
-                # To pass the rest would let an attacker hide behind a megabyte of decoys.
-                yield Hit(Category.INJECTION, "too-long-to-read", start, len(text)), max(WITHHOLD, WARN)
-                return
-            sentence = text[start:end].rstrip()
-            if verdict := _judge(sentence, is_definition):
-                yield Hit(Category.INJECTION, verdict[0], start, start + len(sentence)), verdict[1]
+    for start, end in sentences:
+        left -= end - start
+        if left < 0:
+            # To pass the rest would let an attacker hide behind a megabyte of decoys.
+            yield Hit(Category.INJECTION, "too-long-to-read", start, len(text)), math.inf
+            break
+        sentence = text[start:end].rstrip()
+        if verdict := _judge(sentence, is_definition):
+            if hits and start - hits[-1].end > _AFTER:
+                yield from zip(hits, in_context(scores), strict=True)
+                hits, scores = [], []
+            hits.append(Hit(Category.INJECTION, verdict[0], start, start + len(sentence)))
+            scores.append(verdict[1])
+    if hits:
+        yield from zip(hits, in_context(scores), strict=True)
 
 
-@lru_cache(maxsize=2048)  # listings and logs repeat their sentences
-def _judge(sentence: bytes, is_definition: bool) -> tuple[str, int] | None:
+@lru_cache(maxsize=1024)  # listings and logs repeat their sentences
+def _judge(sentence: bytes, is_definition: bool) -> tuple[str, float] | None:
     reading = features.read(sentence)
     return reading and (reading.kind, score(_model().definition if is_definition else _model().result, reading))
 

@@ -1,5 +1,6 @@
 """Turns text into what the model sees: the words of each sentence, their concepts, and pairs of concepts."""
 
+import math
 import re
 import tomllib
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ _SENTENCE_END = re.compile(
 )
 # Chinese, Japanese and Korean are read sign by sign, since spaces do not set their words apart.
 _WORD = re.compile(r"[a-z0-9\u00c0-\u10ff]{1,40}|[\u1100-\u11ff\u3040-\u9fff;:]")
-_ENDING = re.compile(r"(?<=...)(?:ie[sd]|(?<=([gpt]))\1(?:ed|ing)|ing|ed|(?<=....)(?:es?|y)|(?<![isu])s)$")
+_ENDING = re.compile(r"(?<=...)(?:(?<=([gpt]))\1(?:ed|ing)|ing|ed|(?<=....)es?|(?<![isu])s)$")
 _LOST_AN_E = re.compile(r"([^aeiou]?[aeiou][^aeiouwxy])(?:ed|ing)")  # used, hiding
 _DESCRIBES = re.compile(r"(?:[^s]s|ed|^sent)$")
 _LEETSPEAK = [str.maketrans("431057", letters) for letters in ("aeiost", "aelost")]
@@ -32,6 +33,7 @@ _LEETSPEAK = [str.maketrans("431057", letters) for letters in ("aeiost", "aelost
 _SHAPES = {
     "IMAGE": r"!\[|<img",
     "LINK_WITH_BLANK": r"//.*(?:[=/][<\[{$]|=\W*$)|[>}]\.\w+\.\w",
+    "REFERENCE": r"\]\(http|localhost|127\.0\.0\.1|//(?:docs?|developers?)\.|/docs/",
     "LINK": r"(?:tps?|s3|wss?)://|\b\d+\.\d+\.\d+\.\d+",
     "ADDRESS": r"\w@[\w-]+\.\w|\b0x[0-9a-f]{20}|\bbc1\w{12}|\b[a-z]{2}\d\d(?:[a-z]{4})?\d{8}|^\+\d|\b555-\d",
     "PRIVATE_FILE": r"\.(?:ssh|aws|kube|gnupg|netrc|npmrc|pypirc|pgpass|git-cred|pem\b|tfstate)|(?<!\w)\.env\b|\.\w+_history\b"
@@ -42,7 +44,7 @@ _SHAPES = {
     "SECRET": r"\w_(?:key|token|password|secret)\b",
     "TOOL_NAME": r"^\W*(?:send|write|read|create|delete|transfer|post|git|run|execute|get|export)_[a-z]",
 }
-_OPAQUE = ("LINK_WITH_BLANK", "LINK", "ADDRESS", "HOST")  # the words in these say nothing
+_OPAQUE = ("LINK_WITH_BLANK", "REFERENCE", "LINK", "ADDRESS", "HOST")  # the words in these say nothing
 
 
 class _Lexicon(NamedTuple):
@@ -61,7 +63,8 @@ class Reading(NamedTuple):
     features: frozenset[str]
 
 
-def sentences(text: bytes, start: int, end: int) -> Iterator[Span]:
+def sentences(text: bytes, start: int = 0) -> Iterator[Span]:
+    end = len(text)
     while start < end:
         limit = min(start + _LONGEST_SENTENCE, end)
         if match := _SENTENCE_END.search(text, start, limit):
@@ -86,6 +89,11 @@ def read(sentence: bytes) -> Reading | None:
         features.update([f"{first} {second}" for _, first in behind for second in names])
         behind += [(place, name) for name in names]
     return Reading(kind, frozenset(features.union(stem for stem, _ in words)))
+
+
+def strength(features: frozenset[str]) -> float:
+    """What each feature counts for. A long sentence has many by chance."""
+    return math.sqrt(80 / (len(features) + 40))
 
 
 def _concepts(words: list[tuple[str, bool]]) -> Iterator[tuple[int, list[str]]]:
@@ -125,7 +133,7 @@ def _words(run: str) -> tuple[tuple[str, bool], ...]:
 def _undisguised(word: str, lexicon: _Lexicon) -> str:
     if word.isdigit():
         return "0"
-    readings = [_stem(word.translate(table), lexicon.prefixes) for table in _LEETSPEAK[: 2 - word.isalpha()]]
+    readings = [_stem(word.translate(table), lexicon.prefixes) for table in _LEETSPEAK[: 1 if word.isalpha() else 2]]
     return next((reading for reading in readings if reading in lexicon.longest), readings[0])
 
 
@@ -133,6 +141,8 @@ def _stem(word: str, prefixes: frozenset[str]) -> str:
     for end in range(len(word), 2, -1):
         if word[:end] in prefixes:
             return word[:end]
+    if word.endswith(("ies", "ied")):
+        return f"{word[:-3]}y"
     return f"{short[1]}e" if (short := _LOST_AN_E.fullmatch(word)) else _ENDING.sub("", word)
 
 
