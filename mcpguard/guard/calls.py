@@ -25,7 +25,7 @@ class Calls:
         self._keys = itertools.count(1)
         self._open: dict[Direction, dict[object, Call]] = {TO_SERVER: {}, TO_HOST: {}}
         self._sizes: dict[Direction, dict[object, int]] = {TO_SERVER: {}, TO_HOST: {}}
-        self._recently_answered: deque[tuple[float, RequestId, str, str | None]] = deque(maxlen=_MAX_RECENT)
+        self._recently_ended: deque[tuple[float, RequestId, str, str | None]] = deque(maxlen=_MAX_RECENT)
 
     def __iter__(self) -> Iterator[Call]:
         return iter([*self._open[TO_SERVER].values(), *self._open[TO_HOST].values()])
@@ -64,15 +64,16 @@ class Calls:
         if call is None or not call.awaits_peer:
             return None
         call.awaits_peer = False
-        if direction is TO_HOST:
-            self._recently_answered.append((self._now(), call.id, call.method, call.logged_target))
         return call
 
     def end(self, call: Call, answer: bytes | None) -> None:
         """Note that the server has answered, or that its answer is no longer wanted. Only the first time counts."""
         if call.key is not None:
-            key, call.key = call.key, None
-            call.notices += tuple(self._output.end_call(key, answer))
+            try:
+                call.notices += tuple(self._output.end_call(call.key, answer))
+            finally:
+                call.key = None
+                self._recently_ended.append((self._now(), call.id, call.method, call.logged_target))
 
     def close(self, call: Call, answer: Encoded | None) -> None:
         """Send the call's one answer, or none if it was cancelled, and forget the call."""
@@ -91,11 +92,11 @@ class Calls:
         return self._open[direction].get(id) if is_id(id) else None
 
     def with_server(self, within: float) -> list[Object]:
-        """The calls that the server is working on, or answered in the last `within` seconds."""
+        """The calls that the server is working on, or was in the last `within` seconds."""
         since = self._now() - within
-        named = [call for answered, *call in self._recently_answered if answered > since] + [
+        named = [call for ended, *call in self._recently_ended if ended > since] + [
             [call.id, call.method, call.logged_target]
             for call in self._open[TO_SERVER].values()
-            if call.awaits_peer and call.method != SUBSCRIPTION
+            if call.key is not None and call.method != SUBSCRIPTION
         ]
         return [{"id": id, "method": method, "tool": tool} for id, method, tool in named[-_MAX_RECENT:]]

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import sys
 
+_M_ARENA_MAX = -8
 
 
 def settle() -> None:
@@ -11,6 +12,9 @@ def settle() -> None:
     gc.freeze()
     gc.set_threshold(100_000)
     gc.enable()
+    # glibc would give each background thread a heap of its own, whose free end `malloc_trim` does not return.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
     # During a background scan, a small message waits this long for the GIL after each of its system calls.
     sys.setswitchinterval(0.001)
 
