@@ -186,8 +186,6 @@ Decoded = _Run | _Unescaped
 
 def in_escapes(text: bytes, places: Places) -> list[_Unescaped]:
     """The text around `places`, with its escapes undone."""
-    if not places:
-        return []
     return [_Unescaped(b"".join([b"".join(read) for _, read in _blocks(text, places)]), text, places)]
 
 

@@ -5,9 +5,9 @@ One Hyperscan pass over all the strings finds every detector's anchors. Python l
 
 import threading
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from itertools import islice
 
 from mcpguard.detect import encodings, engines, hidden, markers
@@ -28,8 +28,9 @@ _ANCHORED = (*SECRETS, *hidden.DETECTORS, INJECTION)
 
 # The groups of the shared pass: one for each detector, and then these.
 _MARKERS, _ESCAPES, _BASE64 = range(len(_ANCHORED), len(_ANCHORED) + 3)
-_LINKS, _INJECTION = map(_ANCHORED.index, (handouts.SIGNED_LINKS, INJECTION))
+_LINKS, _JWTS, _INJECTION = map(_ANCHORED.index, (handouts.SIGNED_LINKS, providers.JWTS, INJECTION))
 _NOT_IN_LINKS = frozenset(map(_ANCHORED.index, (*_BY_CONTEXT, providers.AWS_KEY_IDS, providers.JWTS)))
+_NOT_IN_JWTS = frozenset({*map(_ANCHORED.index, _BY_CONTEXT), _BASE64})
 
 _LAYERS = 3  # of encoding, one inside another
 _BORDER = b"\xff"  # no UTF-8 has this byte
@@ -95,20 +96,29 @@ class Pipeline:
         return found
 
     def _near_anchors(self, text: bytes, groups: dict[int, Places]) -> list[Hit]:
-        links: list[Hit] = []
-        if _LINKS in groups and (links := list(handouts.SIGNED_LINKS.find(text, groups.pop(_LINKS)))):
-            # A signed link is full of credentials' names. They are all its own, so none needs a closer look.
-            for group in _NOT_IN_LINKS.intersection(groups):
-                groups[group] = handouts.outside(links, groups[group])
-            if _ESCAPES in groups:
-                groups[_ESCAPES] = handouts.outside(handouts.without_text(links), groups[_ESCAPES])
+        # Signed links and JWTs are full of what looks like other secrets. Each is judged whole, and not read again.
+        links = _collect([], handouts.SIGNED_LINKS.find(text, groups.pop(_LINKS))) if _LINKS in groups else []
+        if links:
+            _drop_places(groups, _NOT_IN_LINKS, links)
+            _drop_places(groups, {_ESCAPES}, handouts.without_text(links))
+        jwts = _collect([], providers.JWTS.find(text, groups.pop(_JWTS))) if _JWTS in groups else []
+        if jwts:
+            _drop_places(groups, _NOT_IN_JWTS, [jwt for jwt in jwts if jwt.strong])
         hits: list[Hit] = []
         for group in sorted(groups):
-            if group in self._by_group and groups[group]:
+            if group in self._by_group:
                 _collect(hits, self._by_group[group].find(text, groups[group]))
-        if len(text) > encodings.NOISE:
+        if hits and len(text) > encodings.NOISE:
             hits = [hit for hit in hits if not encodings.is_noise(text, hit.start, hit.end)]
-        return hits + links
+        return jwts + hits + links
+
+
+def _drop_places(groups: dict[int, Places], which: Set[int], inside: list[Hit]) -> None:
+    ends = [hit.end for hit in inside]
+    for group in which & groups.keys():
+        places = groups.pop(group)
+        if kept := [end for end in places if (at := bisect_left(ends, end)) == len(ends) or end <= inside[at].start]:
+            groups[group] = kept
 
 
 def find_unanchored(detector: Detector, texts: Sequence[bytes], found: Found) -> None:

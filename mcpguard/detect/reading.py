@@ -138,7 +138,7 @@ def _find_in_strings(tree: Tree, profile: Profile, is_definition: bool) -> Found
 
 
 def _place_in_documents(documents: dict[str, _Document], hits: _Hits, tree: Tree) -> None:
-    """Give each string that holds JSON the hits of the strings in it. The shortest come first, as they may be inside."""
+    """Give each JSON text the hits of the strings in it. The shortest come first, as they may be inside others."""
     wanted = hits.strings()
     for string in sorted(documents, key=len):
         text, start, end = documents[string]

@@ -14,7 +14,7 @@ from mcpguard.detect.search import utf8
 
 def redact(value: Json, findings: Iterable[Finding], markers: Markers) -> Json:
     """Copies only the containers on the way to a finding."""
-    root = [value]
+    root: Json = [value]
     copies: dict[Path, Json] = {}
 
     def copy_at(path: Path) -> Json:

@@ -24,7 +24,7 @@ from mcpguard.detect.secrets.names import Sense, sense
 from mcpguard.detect.secrets.stream import Stream
 from mcpguard.detect.secrets.values import is_qualified_secret, is_setting, looks_random
 
-__all__ = ["Profile", "Scanner", "Stream", "is_secret_name", "release_unused", "warm_up"]
+__all__ = ["Profile", "Scanner", "Stream", "is_secret_name", "warm_up"]
 
 _MOST_STEPS = 5_000_000  # in the paths of all findings, which redaction follows one by one
 _WHOLE_FILE = 1024  # base64 longer than this is a document, of which only the secret is taken
@@ -39,10 +39,6 @@ def warm_up() -> None:
 def _load_rules() -> None:
     pipeline.load_anchors()
     kingfisher.load()
-
-
-def release_unused() -> None:
-    """Nothing is held any more that could be freed."""
 
 
 class Scanner:
@@ -155,7 +151,7 @@ class Scanner:
         if kind == handouts.KIND and secret.startswith(b"eyJ"):
             self._handed_out.append(fingerprint)
         elif kind == "jwt":
-            is_given = is_given or fingerprint in tuple(self._handed_out)
+            is_given = is_given or fingerprint in self._handed_out.copy()
         finding = Finding(category, kind, place.path, start, end, strong, place.in_key, fingerprint, provider, is_given)
         if inner and _must_stay_base64(hit, place):
             finding.inner = self._finding(inner, place._replace(path=()))

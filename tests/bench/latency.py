@@ -1,6 +1,6 @@
 """Median latency added over a direct connection, ours against mcp-firewall's, in one run.
 
-    python -m tests.bench.latency [plain] [api]
+python -m tests.bench.latency [plain] [api]
 """
 
 import json
@@ -36,7 +36,8 @@ def plain_loads():
 
 def server_command(folder, results):
     encoded = {
-        name: [json.dumps(result, separators=(",", ":"), ensure_ascii=False) for result in choices] for name, choices in results.items()
+        name: [json.dumps(result, separators=(",", ":"), ensure_ascii=False) for result in choices]
+        for name, choices in results.items()
     }
     (folder / "results.json").write_text(json.dumps(encoded))
     return [sys.executable, SERVER, folder / "results.json"]

@@ -47,7 +47,6 @@ def test_the_host_gets_it_and_the_log_does_not(guarded, template):
 
 
 CURSORS = [{"nextCursor": "§"}, {"page": {"after": "§"}}, "next_cursor: §", "https://a.test/items?page_token=§&n=2"]
-CURSORS += ["https://a.test/download/§", "https://a.test/a.mp4?t=§"]
 
 
 @pytest.mark.parametrize("template", CURSORS, ids=str)
@@ -57,6 +56,12 @@ def test_a_cursor_may_be_a_jwt_but_not_a_providers_key(guarded, template):
     assert token not in str(guarded.scanner.scrub(filled(template, token)))
     for cursor in key, to_base64(json.dumps({"page": 2, "t": key})):
         assert cursor not in str(guarded.result(filled(template, cursor)))
+
+
+def test_a_jwt_in_a_link_to_a_file_is_handed_out(guarded):
+    links = [f"https://a.test/download/{jwt()}", f"https://a.test/a.mp4?t={jwt()}"]
+    assert guarded.result(links) == links
+    assert "[REDACTED:jwt:" in guarded.result(f"https://a.test/a.mp4?access_token={jwt()}")
 
 
 def test_a_jwt_is_a_secret_unless_this_server_handed_it_out(guarded):

@@ -56,13 +56,14 @@ _SCHEME = r"(?:(?:bearer|basic|token|apikey|api-key|bot|ssws|oauth|splunk|key|ne
 
 # The anchors ask for enough of a value to pass over `token = self.token` and `key=len` without a call to Python.
 _LITERAL = rf"""(?:{_OPEN}[^\s"'`]{{3}}|[^\s"'`(\[{{<,;]{{4}})"""
-_MACHINE = r"[\w+/=.~:|$!@#%^&*-]"
+_BEFORE_A_DIGIT = r"[a-z_+/=.~:|$!@#%^&*-]"  # without digits, so that a value ends one anchor and not twenty
 _UNWORDLY = r"(?:\d|(?-i:[A-Z][a-z]?[A-Z][a-z]{1,2}[A-Z]|[a-z][A-Z]{2}[a-z]?[A-Z])|[bcdfghjkmnpqvwxz]{4})"
-_RANDOM = rf"{_OPEN}?{_SCHEME}(?:[\w+/$]{_MACHINE}*)?{_UNWORDLY}"
+_RANDOM = rf"{_OPEN}?{_SCHEME}(?:[a-z_+/$-]{_BEFORE_A_DIGIT}*)?{_UNWORDLY}"
 _TELLING_KEY = (
     r"(?:priv|sign(?:ing)?|crypt(?:ion|o)?|enc|cipher|master|licen[sc]e|app|ation|client|service|role|account|ption"
     r"|hmac|jwt|consumer|shared|admin|session|server|webhook|deploy|aes|write|ingest|developer|security|storage"
-    r"|functions?|recovery|root|sdk|token|unseal|ssh|tls|wallet|fernet|otp|mfa|stream|gossip)[_. -]?key|(?-i:_(?:KEY|SALT|COOKIE|SESSION))"
+    r"|functions?|recovery|root|sdk|token|unseal|ssh|tls|wallet|fernet|otp|mfa|stream|gossip)[_. -]?key"
+    r"|(?-i:_(?:KEY|SALT|COOKIE|SESSION))"
 )
 _ANCHORS = (
     rf"(?i)(?:{_PASSWORD}|{_SECRET}){_TRAILER}{_BETWEEN}{_LITERAL}",
@@ -147,7 +148,9 @@ def _assigned(text: bytes, keyword: int, position: int) -> Hit | None:
     else:
         body = _TO_SEMICOLON if in_list else _TO_LINE_END if is_setting else _TO_PUNCTUATION
     value = text[start : run_end(body, text, start, start + SAMPLE)]
-    if value[:1] in b",:}]" or (is_default and value[:1] in b"?+") or _SIGNING_SCHEME.match(value):  # the first means that the quote closed a string
+    if (
+        value[:1] in b",:}]" or (is_default and value[:1] in b"?+") or _SIGNING_SCHEME.match(value)
+    ):  # the first means that the quote closed a string
         return None
     is_whole = len(value) < SAMPLE
     if is_whole and not quote:

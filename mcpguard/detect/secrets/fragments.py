@@ -6,6 +6,7 @@ Only the mapping around an anchor is parsed, and as far as it parses. `structure
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Hit, Json
@@ -30,6 +31,8 @@ _ANCHORS = (
 )
 _REACH = 32_768  # of a mapping, either way
 _DEEPEST = 32
+_MOST_BRACES = 64  # that are passed on the way back to the start of an object
+_LEAST_CHARGE = 100
 _KEY_LINE = re.compile(rb"""(?:- +)*+(?=["']?[\w./$@-]++["']? ?:(?:\s|$))""")
 _PARENT_OF_VALUE = re.compile(rb"""(?i)\w["']?:\s*+(?:\{|\d+\t)?\s*+["']?(?:value|default)["']? ?: ?["']?\Z""")
 _NUMBERING = re.compile(rb"(?m)^(?: *+\d++(?:\t|\xe2\x86\x92|: ?|\| ?)|[+](?=[ \w]))")
@@ -40,16 +43,15 @@ _AS_ASCII = bytes(
 
 
 def _find(text: bytes, places: Places) -> Iterator[Hit]:
-    judged: dict[bytes, list[Hit]] = {}  # listings repeat themselves
-    done = (0, 0)
-    allowance = 4 * len(text) + 4 * _REACH  # mappings inside each other are read again, which must not grow without end
+    judge = lru_cache(maxsize=256)(_judge)  # listings repeat themselves
+    parsed_to = 0
+    allowance = 2 * len(text) + 4 * _REACH  # a mapping is read again for each one around it, which must have an end
     for place in places:
-        start, end = _mapping_around(text, min(place, len(text)) - 1)
-        if (start, end) != done and allowance > 0:
-            done, allowance = (start, end), allowance - (end - start) - 200
-            if (fragment := text[start:end]) not in judged:
-                judged[fragment] = list(_judge(fragment))
-            yield from (hit.moved(start) for hit in judged[fragment])
+        if place > parsed_to and allowance > 0:
+            start, end = _mapping_around(text, place - 1)
+            hits, size = judge(text[start:end])
+            parsed_to, allowance = start + size, allowance - max(end - start, _LEAST_CHARGE)
+            yield from (hit.moved(start) for hit in hits)
 
 
 def _mapping_around(text: bytes, place: int) -> Span:
@@ -67,12 +69,13 @@ def _mapping_around(text: bytes, place: int) -> Span:
 
 def _unclosed_brace(text: bytes, earliest: int, place: int) -> int:
     depth = 0
-    while (opening := text.rfind(b"{", earliest, place)) >= 0:
-        depth += text.count(b"}", opening, place) - 1
-        if depth < 0:
+    for _ in range(_MOST_BRACES):
+        if (opening := text.rfind(b"{", earliest, place)) < 0:
             break
+        if (depth := depth + text.count(b"}", opening, place) - 1) < 0:
+            return opening
         place = opening
-    return opening
+    return -1
 
 
 def _closing_brace(text: bytes, opening: int) -> int:
@@ -128,23 +131,25 @@ def _without_numbering(lines: bytes) -> bytes:
     return _NUMBERING.sub(lambda number: b" " * len(number[0]), lines)
 
 
-def _judge(fragment: bytes) -> Iterator[Hit]:
-    value, spans = _parse(fragment)
-    for key, string, hit in structure.DETECTOR.find_in_structure(Tree(value)):
-        for start in spans.pop((key, string), ()):
-            yield hit.moved(start)
+def _judge(fragment: bytes) -> tuple[list[Hit], int]:
+    """The hits, and how many bytes could be parsed."""
+    value, starts, size = _parse(fragment)
+    found = structure.DETECTOR.find_in_structure(Tree(value))
+    return [hit.moved(start) for key, string, hit in found for start in starts.pop((key, string), ())], size
 
 
-def _parse(fragment: bytes) -> tuple[Json, dict[tuple[str | None, str], list[int]]]:
-    """The value, whose strings are as they are written, and where each stands under each key."""
+def _parse(fragment: bytes) -> tuple[Json, dict[tuple[str | None, str], list[int]], int]:
+    """The value with its strings as written, where each starts under each key, and where parsing ended."""
     import yaml  # most sessions never need it
 
     root: list[Json] = []
-    spans: defaultdict[tuple[str | None, str], list[int]] = defaultdict(list)
+    starts: defaultdict[tuple[str | None, str], list[int]] = defaultdict(list)
     parents: list[Json] = [root]
     key: str | None = None
+    size = 0
     try:
         for event in yaml.parse(_without_numbering(fragment).translate(_AS_ASCII), Loader=yaml.CBaseLoader):
+            size = event.end_mark.index if event.end_mark else size
             if isinstance(event, yaml.CollectionEndEvent):
                 parents.pop()
                 key = None
@@ -155,7 +160,7 @@ def _parse(fragment: bytes) -> tuple[Json, dict[tuple[str | None, str], list[int
                     if type(parents[-1]) is dict and key is None:
                         key = str(item)
                         continue
-                    spans[key, item].append(start)
+                    starts[key, item].append(start)
                 if type(parents[-1]) is dict:
                     parents[-1][key] = item
                 else:
@@ -167,7 +172,7 @@ def _parse(fragment: bytes) -> tuple[Json, dict[tuple[str | None, str], list[int
                     break
     except yaml.YAMLError:
         pass  # what came before the fault still counts
-    return root, spans
+    return root, starts, size
 
 
 def _scalar(fragment: bytes, event: Json) -> tuple[int, Json]:

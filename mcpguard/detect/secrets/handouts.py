@@ -4,7 +4,6 @@ The host must get these or the work stops, so only logs lose them. A provider's 
 """
 
 import re
-from bisect import bisect_left
 from collections.abc import Iterator
 
 from mcpguard.detect import encodings
@@ -39,7 +38,8 @@ _SIGNERS_OWN = (b"Credential=", b"AccessKeyId=", b"Security-Token=", b"security-
 _LINK_BEFORE = re.compile(rb"""https?://([^\s"`<>?#]++)(\?[^\s"`<>#]*+)?\Z""")
 _NAME_BEFORE = re.compile(rb"""(?<![\w-])((?:[A-Za-z]++ )?[\w-]++)(?:[\s"'`\\*:=>]|\bis\b)++\Z""")
 _NEXT_STEP = re.compile(
-    rb"(?i)confirm|next page|more results|has_?more|pagina|resum|to continue|to proceed|poll|\bundo\b|call \w+ (?:again|with)"
+    rb"(?i)confirm|next page|more results|has_?more|pagina|resum|to continue|to proceed|poll"
+    rb"|\bundo\b|call \w+ (?:again|with)"
 )
 _LOGIN = re.compile(rb"(?i)bearer|authoriz|authentic|log(?:ged)? ?in|sign(?:ed)? ?in|password|\bapi\b|access|secret")
 
@@ -103,11 +103,6 @@ def _is_for_one_use(address: bytes, query: bytes) -> bool:
 
 
 SIGNED_LINKS = Probe([rf"(?:[?&;]|u0026)(?:{_SIGNATURE}|{_LINK_TOKEN})=[\w%+/=.~-]{{12}}"], _signed_links)
-
-
-def outside(links: list[Hit], places: Places) -> Places:
-    ends = [link.end for link in links]
-    return [place for place in places if (at := bisect_left(ends, place)) == len(ends) or place <= links[at].start]
 
 
 def without_text(links: list[Hit]) -> list[Hit]:

@@ -35,17 +35,22 @@ _RULES_KEPT = 64
 
 class Kingfisher:
     def __init__(self) -> None:
-        self._packed, patterns = engines.cached(f"{_release()}.rules", _export, _with_patterns)
+        self._packed, patterns, self._needs = engines.cached(f"{_release()}.rules", _export, _with_patterns)
         self._gate = engines.Anchors([[pattern] for pattern in patterns], first_only=True)
         self._load = lru_cache(_RULES_KEPT)(self._load_rule)
 
     def may_find(self, text: bytes) -> bool:
-        return bool(self._gate.find(text))
+        return bool(self._rules_seen(text))
+
+    def _rules_seen(self, text: bytes) -> list[int]:
+        """Some patterns match any `key: VALUE`, but count only beside a partner such as the key's id."""
+        seen = self._gate.find(text)
+        return [rule for rule in seen if all(partner in seen for partner in self._needs[rule])] if seen else []
 
     def find(self, text: bytes) -> list[Key]:
         pieces: dict[int, list[int]] = {}
         for start in range(0, len(text), _PIECE):
-            for rule in self._gate.find(_piece(text, start)):
+            for rule in self._rules_seen(_piece(text, start)):
                 pieces.setdefault(rule, []).append(start)
         return [key for rule in sorted(pieces) for key in _confirmed(*self._load(rule), text, pieces[rule])]
 
@@ -110,8 +115,9 @@ def _release() -> str:
     return engines.digest([(file, os.stat(file).st_mtime_ns) for file in files])
 
 
-def _with_patterns(packed: bytes) -> tuple[bytes, list[str]]:
-    return packed, json.loads(zlib.decompress(packed).partition(b"\n")[0])
+def _with_patterns(packed: bytes) -> tuple[bytes, list[str], list[list[int]]]:
+    patterns, needs = json.loads(zlib.decompress(packed).partition(b"\n")[0])
+    return packed, patterns, needs
 
 
 def _export() -> bytes:

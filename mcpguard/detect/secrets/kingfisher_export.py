@@ -23,14 +23,19 @@ _ATOM = re.compile(r"\\x\w\w|\\.|\[(?:\[:\w+:\]|\\.|[^\]])+\]| ")
 
 
 def export() -> bytes:
-    """Compressed lines: the gate's patterns, then a rule file for each of them."""
+    """Compressed lines: the gate's patterns with the rules that each needs beside it, then a rule file for each of them."""
     builtin = kingfisher_sdk.Rules(cache=False)
     # A rule with a path never applies to a message.
     rules = [builtin.detail(entry["id"]) for entry in builtin.metadata()]
     rules = [rule for rule in rules if not rule["path"] and not kind_of(rule["id"]).startswith(LEFT_OUT)]
     patterns = [_for_gate(rule["pattern"]) for rule in rules]
     files = [{"rules": _with_partners(rule, builtin.detail)} for rule in rules]
-    return zlib.compress("\n".join(map(json.dumps, [patterns, *files])).encode())
+    numbers = {rule["id"]: number for number, rule in enumerate(rules)}
+    needs = [
+        [numbers[of["rule_id"]] for of in rule["depends_on_rule"] if not of["optional"] and of["rule_id"] in numbers]
+        for rule in rules
+    ]
+    return zlib.compress("\n".join(map(json.dumps, [[patterns, needs], *files])).encode())
 
 
 def _for_gate(pattern: str) -> str:

@@ -70,7 +70,8 @@ def _after_flag(command: str, flag: str) -> Probe:
 
 
 _COOKIE_LIST = Regex(
-    r"""(?i)(?:cookies?\\?["']?\]? ?[:=,] ?|\bcurl\b(?:[^\n]|\\\r?\n)*? -b |--cookie[ =])\$?\\?["']?([\w.%-]+=[^\n"'\\]+)"""
+    r"""(?i)(?:cookies?\\?["']?\]? ?[:=,] ?|\bcurl\b(?:[^\n]|\\\r?\n)*? -b |--cookie[ =])"""
+    r"""\$?\\?["']?([\w.%-]+=[^\n"'\\]+)"""
 )
 _COOKIE = re.compile(rb"(?<![\w.%-])([\w.%-]++)=([^\s;,]++)")
 
@@ -148,7 +149,12 @@ DETECTORS = (
         rf"()\b(?:value|default) *= {_QUOTED}[^{{}}]*?\bsensitive *= true",
         judge_login,
     ),
-    _probe("credential", r"sensitive *= true", rf"()sensitive *= true[^{{}}]*?\b(?:value|default) *= {_QUOTED}", judge_login),
+    _probe(
+        "credential",
+        r"sensitive *= true",
+        rf"()sensitive *= true[^{{}}]*?\b(?:value|default) *= {_QUOTED}",
+        judge_login,
+    ),
     _probe("credential", r"::add-mask::", rf"::add-mask::()({_ARGUMENT}+)", judge_login),
     _probe(
         "password",
@@ -176,7 +182,8 @@ DETECTORS = (
     ),
     _probe(
         "password",
-        r"(?i)(?:auth ?= ?|Auth|\.login|\.basic|\.authenticate|Credentials?)\([\"']|getConnection\(|mysqli?(?:_connect)?\(|PDO\(",
+        r"(?i)(?:auth ?= ?|Auth|\.login|\.basic|\.authenticate|Credentials?)\([\"']"
+        r"|getConnection\(|mysqli?(?:_connect)?\(|PDO\(",
         r"""(?i)(?:(?:auth ?= ?|Auth|\.login|\.basic|\.authenticate|Credentials?)\("""
         r"""|(?:getConnection|mysqli?(?:_connect)?|PDO)\([^\n,]+,\s*)["']([^\s"']+)["'],\s*["']([^\s"']+)["']""",
         _password,
@@ -187,7 +194,7 @@ DETECTORS = (
         r"(A[KS]IA[A-Z0-9]{16})[\s,:;|\"']{1,6}([A-Za-z0-9/+]{40,})",
         _token,
     ),
-    _probe("password", r"sqlplus ", rf"sqlplus (?:-\w+ )*(\w+)/([^\s@\"']+)", judge_login),
+    _probe("password", r"sqlplus ", r"sqlplus (?:-\w+ )*(\w+)/([^\s@\"']+)", judge_login),
     _probe("password", r"WIFI:[TS]:", r"WIFI:[^\n]*?;P:()([^\n;]+);", judge_login),
     _probe("password", r"[\n >]AUTH \S", r"(?m)(?:^|> )AUTH (?:(\w+) )?(\S*\d\S*)\r?$", _password),
     _probe(  # a line of `.pgpass`

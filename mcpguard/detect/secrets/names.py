@@ -29,7 +29,10 @@ FOREIGN_PASSWORD = (
     "|パスワード|暗証番号|비밀번호|암호|كلمة (?:المرور|السر)|סיסמה|पासवर्ड|รหัสผ่าน"
 )
 FOREIGN_SECRET = "secreto|secreta|segredo|segreto|geheimnis|geheim|(?:с|С)екрет|密钥|密鑰|秘钥|シークレット|秘密鍵"
-FOREIGN_KEY = "clave|chave|chiave|schl(?:ü|ue)ssel|sleutel|klucz|jeton|cl(?:é|e)[ _-]?(?:d'|d_)?api|(?:т|Т)окен|令牌|トークン|토큰|APIキー"
+FOREIGN_KEY = (
+    "clave|chave|chiave|schl(?:ü|ue)ssel|sleutel|klucz|jeton|cl(?:é|e)[ _-]?(?:d'|d_)?api"
+    "|(?:т|Т)окен|令牌|トークン|토큰|APIキー"
+)
 
 _MAY_TELL = re.compile(
     r"pass|pw|ps[wk]|mdp|secret|token|key|auth|cred|bearer|jwt|pat(?![a-z])|pepper|cookie|sess|sid(?![a-z])|sig|salt"

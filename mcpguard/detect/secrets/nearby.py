@@ -29,20 +29,26 @@ _HAS_DIGIT = r"[A-Za-z!#$%&*@^_+?~-]{0,20}\d"
 _ANCHORS = (
     *(rf"(?i)(?:{words})(?:{_GAP}{_OPENER}|[,\t ]){_HAS_DIGIT}" for words in (_PASSWORD, _LOGIN, FOREIGN_PASSWORD)),
     rf"(?i)(?:{_KEY}){_GAP}{_OPENER}[\w+/=-]{{20}}",
-    rf"""(?i)(?:{_PASSWORD}|{_KEY})[^\n]{{0,80}}{_BELOW}{_HAS_DIGIT}[!#-&*-9=?-Z^_a-z|~]*["`]?\r?\n""",
+    rf"""(?i)(?:{_PASSWORD}|{_KEY})[^\n]{{0,80}}{_BELOW}{_HAS_DIGIT}[!#-&*-9=?-Z^_a-z~]*["`]?\r?\n""",
     rf"(?i){_SIGNING_CALL}",
 )
 _NAME = Regex(rf"(?i)({_PASSWORD}|{FOREIGN_PASSWORD})|({_LOGIN})|({_SIGNING_CALL})|{_KEY}")
-_VALUE = re.compile(rf"""(?:^[,\t ]|^:|{_OPENER})[ *`"'«]{{0,3}}(?=(?!-)([!#-&*-9=?-Z^_a-z|~]{{8,200}}+)(?![(\[:]))""".encode())
+_VALUE = re.compile(
+    rf"""(?:^[,\t ]|^:|{_OPENER})[ *`"'«]{{0,3}}(?=(?!-)([!#-&*-9=?-Z^_a-z~]{{8,200}}+)(?![(\[:]))""".encode()
+)
 _REACH = 64
 _OTHERS_VALUE = re.compile(rb"""(?<!default)(?<!value)(?<![\W_])(?:["']: ?|=)["']?\Z|[.;!?] [A-Z]|\n[^<]*\Z""")
-_SIGN_OR_WORD_WITH_NUMBER = re.compile(rb"[!@#$%^&*+?~]|^[A-Za-z]*[A-Z][a-z]{2,}[_-]?\d{2,}$|^(?![a-f\d]+$)[A-Za-z]+\d[a-z]+\d.{0,10}$")
+_SIGN_OR_WORD_WITH_NUMBER = re.compile(
+    rb"[!@#$%^&*+?~]|^[A-Za-z]*[A-Z][a-z]{2,}[_-]?\d{2,}$|^(?![a-f\d]+$)[A-Za-z]+\d[a-z]+\d.{0,10}$"
+)
 _NO_SECRET = re.compile(
-    rb"\w@[\w-]+\.[a-z]|=.|\.[a-z]{2}|^[\d.:TZ+-]+$|^[A-Z]+-[\d-]+$|^[#@$%&*]\w+$|%[\d.]*[sdf]"
+    rb"\w@[\w-]+\.[a-z]|=.|\.[a-z]{2}|^[\d.:TZ+-]+$|^[A-Z]+-[\d-]+$|^\d+/|^[#@$%&*]\w+$|%[\d.]*[sdf]"
     rb"|(?i:^(?:sha|aes|pbkdf|argon|utf|base|rfc|scram|oauth|ed25|x509|pkcs|windows|office|[hre]s\d))"
 )
 _ID = re.compile(rb"[a-z]{2,5}_[A-Za-z0-9]{14,26}$")  # such as `req_…` or `cus_…`
-_ALONE_BELOW = re.compile(rb"(?:[^\n]{0,80}+%b)(?<=[^\w])([!#-&*-9=?-Z^_a-z|~]{8,200}+)[\"`]?\r?(?:\n|\Z)" % _BELOW.encode())
+_ALONE_BELOW = re.compile(
+    rb"(?:[^\n]{0,80}+%b)(?<=[^\w])([!#-&*-9=?-Z^_a-z~]{8,200}+)[\"`]?\r?(?:\n|\Z)" % _BELOW.encode()
+)
 _QUALIFIED = re.compile(rb"[\w-]*+")
 
 
@@ -63,7 +69,9 @@ def _after(text: bytes, start: int, end: int, group: int | None) -> Hit | None:
         if sense((words + text[start : rest.end() if rest else end]).decode(errors="ignore")) < Sense.TOKEN:
             return None
     for gap, value in _candidates(text[end : end + 320]):
-        if _NO_SECRET.search(value) or (gap[-1:] not in b"\"'" if is_call else is_about_a_secret(gap.decode("latin-1"))):
+        if _NO_SECRET.search(value) or (
+            gap[-1:] not in b"\"'" if is_call else is_about_a_secret(gap.decode("latin-1"))
+        ):
             continue
         if is_call:
             is_secret = len(value) >= 12 or _is_like_a_password(value)

@@ -66,7 +66,7 @@ def _probe(kind: str, pattern: str, anchor: str = "") -> Probe:
     def find(text: bytes, places: Places) -> Iterator[Hit]:
         for match in regex.near(text, places, before=100, after=1):
             if looks_like_key(secret := match[1]):
-                yield Hit(Category.SECRETS, kind, *match.span(1), True, secret, provider=True)
+                yield Hit(Category.SECRETS, kind, match.start(1), match.end(1), True, secret, provider=True)
 
     return Probe([anchor or rf"{_WORD_START}(?:{pattern})"], find)
 

@@ -46,13 +46,16 @@ _TYPE_KEYS = _spellings("type purpose")
 _SECRECY_KEYS = SECRECY_FLAGS | _TYPE_KEYS | {"id"}
 _COLUMN_KEYS = _spellings("columns headers fields header cols column_names columnNames")
 _PATH_KEYS = _spellings("path file filename file_path filePath")
-_SETTING_KEY = re.compile(r"(?i)(?:host|port|user|name|region|engine|url|endpoint|bucket|database|db|id|email|_at|time)$")
+_SETTING_KEY = re.compile(
+    r"(?i)(?:host|port|user|name|region|engine|url|endpoint|bucket|database|db|id|email|_at|time)$"
+)
 _SECRET_TYPES = ("Opaque", "kubernetes.io/", "bootstrap.kubernetes.io/", "helm.sh/release")
 _SIBLINGS_OF_A_CREDENTIAL = _spellings(
     "scopes scope permissions last_used_at lastUsedAt last_used lastUsed revoked revoked_at secret expires_at expiresAt"
 )
 _SIBLINGS_OF_A_LOGIN = _spellings("user username email token_type tokenType scopes scope refresh_token permissions")
 _JWK_SECRETS = ("d", "p", "q", "dp", "dq", "qi", "k")
+_WEB_KEY_PART = re.compile(rb"[\w+/=-]{20,}")
 _TERRAFORM_MASKS = {"sensitive_values": "values", "after_sensitive": "after", "before_sensitive": "before"}
 _SCHEME = re.compile(rb"(?i)(?:bearer|basic|token|apikey|api-key|bot|ssws|oauth|splunk|key|negotiate|ntlm) (?=\S+$)")
 _SECRET_VERSION = re.compile(r"/secrets/[^/]+/versions/")
@@ -321,7 +324,7 @@ def _masked(key: str | None, value: Json, mask: Json) -> Iterator[MemberHit]:
 
 def _in_web_key(holder: Object) -> Iterator[MemberHit]:
     for key in _JWK_SECRETS:
-        if type(string := holder.get(key)) is str and len(text := utf8(string)) >= 20:
+        if type(string := holder.get(key)) is str and _WEB_KEY_PART.fullmatch(text := utf8(string)):
             yield MemberHit(key, string, Hit(Category.SECRETS, "private-key", 0, len(text), True, text, provider=True))
 
 
@@ -387,7 +390,9 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys([*_TERRAFORM_MASKS, "sensitive_attributes"], _for_each(_in_terraform_resource)),
     **dict.fromkeys(_COLUMN_KEYS, _in_tables),
     "instances": _for_each(_in_generated_password),
-    **dict.fromkeys(["SecretString", "SecretBinary", "secretValue", "secret_value", "secureJsonData"], _in_secret_string),
+    **dict.fromkeys(
+        ["SecretString", "SecretBinary", "secretValue", "secret_value", "secureJsonData"], _in_secret_string
+    ),
     "kty": _for_each(_in_web_key),
 }
 _RULE_KEYS = frozenset(_RULES)

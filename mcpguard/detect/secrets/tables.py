@@ -11,7 +11,10 @@ from mcpguard.detect.search import Places, Span, line_before
 from mcpguard.detect.secrets.names import FOREIGN_PASSWORD, Sense, sense, sense_of_plural
 from mcpguard.detect.secrets.values import has_digit, is_uuid, judge_cell, secret_hit
 
-_TELLING = rf"(?:pass(?:w(?:or)?d|phrase)?|pwd|secret|token|credential|(?:api|access|secret|private)[_ -]?key|{FOREIGN_PASSWORD})"
+_TELLING = (
+    r"(?:pass(?:w(?:or)?d|phrase)?|pwd|secret|token|credential|(?:api|access|secret|private)[_ -]?key"
+    rf"|{FOREIGN_PASSWORD})"
+)
 _LONGEST_HEADING = 2_000
 
 

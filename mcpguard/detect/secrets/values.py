@@ -36,7 +36,8 @@ _REFERENCE = re.compile(
     rb"|0x[0-9a-f]{1,16}$|0x[0-9a-f]{40}$|#[0-9a-f]{3,8}$|\\x[0-9a-f]{2}"
     rb"|(?:none|null|nil|true|false|undefined|string|str|bytes|bool(?:ean)?|number|object|any|unknown|optional|required"
     rb"|yes|no|on|off|empty|default|include|omit|same-origin|text|value|hidden|enabled|disabled|basic|bearer)[?!]?$"
-    rb"|(?:n?(?:var)?char(?:acter varying)?2?|(?:var)?binary|string|text)[(\[<][\w ,.-]*[)\]>]|(?:string|str) ?\||#/\w+/|\^.*\$$"
+    rb"|(?:n?(?:var)?char(?:acter varying)?2?|(?:var)?binary|string|text)[(\[<][\w ,.-]*[)\]>]"
+    rb"|(?:string|str) ?\||#/\w+/|\^.*\$$"
 )
 _SETTING = re.compile(
     rb"(?i)(?:true|false|yes|no|on|off|none|[01]|\$\{[\w:]+\}|(?-i:(?:~|\.\.?)?/(?:[a-z._-]+\d*/)+[\w.-]*))$"
@@ -162,7 +163,7 @@ def judge(value: bytes, meaning: Sense) -> Verdict:
         return Verdict.STRONG
     if is_words:
         return Verdict.WEAK if meaning is Sense.SECRET and not _is_a_name(value) else Verdict.ORDINARY
-    if len(value) >= 8 and has_digit(value) and value.translate(None, _IN_NAMES):
+    if 8 <= len(value) <= 60 and has_digit(value) and value.translate(None, _IN_NAMES):
         return Verdict.STRONG  # words, digits and signs: a password by another name
     if meaning is Sense.SECRET and len(value) >= 10 and _is_mixed(value):
         return Verdict.STRONG
@@ -182,7 +183,7 @@ def _is_a_name(value: bytes) -> bool:
 
 
 def _judge_password(value: bytes) -> Verdict:
-    if _STOCK_PASSWORD.match(value):
+    if _STOCK_PASSWORD.match(value) or len(set(value)) < 3:
         return Verdict.WEAK
     if b" " in value or _ONLY_WORDS.match(value):
         return _judge_words(value)
@@ -241,7 +242,7 @@ _OPEN_COOKIE = re.compile(
 
 def judge_cookie(value: bytes, name: bytes) -> Verdict:
     """Any random cookie may be a login, unless it is one of the well-known ones for statistics."""
-    if _OPEN_COOKIE.match(name) or is_placeholder(value):
+    if _OPEN_COOKIE.match(name) or is_placeholder(value) or _REFERENCE.match(value[:SAMPLE]):
         return Verdict.ORDINARY
     if _LOGIN_COOKIE.search(name) and len(value) >= 8 and has_digit(value):
         return Verdict.STRONG
