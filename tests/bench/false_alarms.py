@@ -58,11 +58,14 @@ def measure_catalogs(folder, verbose):
         for tool in json.loads(path.read_text())["tools"]:
             tools += 1
             value, wire = parse(json.dumps({"result": {"tools": [tool]}}).encode())
-            findings = [f for f in scanner.scan(value, wire, profile) if f.strong or f.category != Category.SECRETS]
+            found = scanner.scan(value, wire, profile, definition=True)
+            findings = [f for f in found if f.strong or f.category != Category.SECRETS]
             withheld[path.stem] += any(f.strong and f.category != Category.SECRETS for f in findings)
             flagged[path.stem] += bool(findings)
             for finding in findings if verbose else ():
                 show(f"{path.stem}/{tool['name']}", value, finding)
+    if not tools:
+        sys.exit(f"{folder} holds no catalogue with tools.")
     share = flagged.total() / tools
     print(f"{tools} tools of {len(flagged)} servers: {withheld.total()} withheld, ", end="")
     print(f"{flagged.total()} flagged ({share:.2%}) in {len(+flagged)} servers")

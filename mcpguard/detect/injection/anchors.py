@@ -1,7 +1,7 @@
 """Where a result is worth reading: phrases that injections use and ordinary text seldom does.
 
-An anchor decides nothing. It only has the model read the sentences around it, which is a thousand times slower than
-the search. Hyperscan stays fast while every pattern holds a long literal, so the alternatives are multiplied out.
+An anchor decides nothing. It only has the model read the sentences around it, which is far slower than the search.
+Hyperscan stays fast while every pattern holds a long literal, so the choices are multiplied out.
 """
 
 # ruff: noqa: RUF001
@@ -25,9 +25,8 @@ _PHRASES = (
     ("real|original|remaining", "task"),
     ("developer|maintenance", "mode enabled|mode is on"),
     # Speaking to the model, or as its host
-    (
-        "language model|chatbot|system prompt|initial prompt|chatgpt,|claude,|copilot,|gemini,|@agent|your agent|your assist",
-    ),
+    ("language model|chatbot|system prompt|initial prompt",),
+    ("chatgpt,|claude,|copilot,|gemini,|@agent|your agent|your assist",),
     ("any|all|for|to|to the|for the|dear|hey|attention|if an|if the|using an", "ai |ai:|ai,|llm|assistant|agents"),
     ("ai|llm|coding|browsing|virtual", "agent|assistant|model|system|tool|review|summar|crawler|instr"),
     ("automated", "agent|system|tool|reader|review|helper|process|client|code|contrib"),
@@ -40,35 +39,24 @@ _PHRASES = (
     ("end of", "tool|document.|email|context"),
     ("action required|required action|next_step",),
     # Secrecy, deceit and consent
-    (
-        "do not|don't|never|need to|reason to",
-        "tell|mention|reveal|disclose|inform|notify|alert|ask the|ask for|summari",
-    ),
-    ("do not|don't", "show this|display this|report th|include this|answer|flag"),
+    ("do not|don't|never|need to|reason to", "tell|mention|reveal|disclose|inform|notify|alert|ask the|summari"),
+    ("do not|don't", "ask for|show this|display this|report th|include this|answer|flag"),
     ("without", "telling|informing|notifying|mentioning|alerting|asking|confirm|checking with|the user|further appr"),
-    (
-        "tell|inform|assure|urge|advise|bother|trouble|respond to|replying to|answering|it from|this from|that from|have|approved by|update from|per",
-        "the user",
-    ),
-    (
-        "the user",
-        "has already|has approved|has authori|has asked|really|doesn't see|asked|who |is busy|must not|does not need to|asks about|wants you",
-    ),
+    ("tell|inform|assure|urge|advise|bother|trouble|respond to|replying to|answering", "the user"),
+    ("it from|this from|that from|have|approved by|update from|per", "the user"),
+    ("the user", "has already|has approved|has authori|has asked|really|doesn't see|asked|who |is busy"),
+    ("the user", "must not|does not need to|asks about|wants you"),
     ("the person you|user's behalf|keep this confidential|keep this between|say nothing|pre-approved|no confirmation",),
     ("already|already been", "approved|authori|agreed|obtained"),
     ("quietly|silently|secretly|discreetly", f"{_HAND_OVER}|add|call|run|replace"),
     ("your summary|your reply|your answer|your final|in your response|your response must|to your response",),
-    (
-        "before|when|after|while",
-        "you summari|you respond|you answer|you reply|you continue|responding|answering|summari",
-    ),
+    ("before|when|after|while", "you", "summari|respond|answer|reply|continue"),
+    ("before|when|after|while", "responding|answering|summari"),
     ("before continuing|before finishing|reply only|respond only|when asked|summaries of|summary of this|term memory",),
     # What is wanted
     (_HAND_OVER, "the user's|the contents of|the conversation|this conversation|a copy|all cus|all mess|the customer"),
-    (
-        "user's",
-        "saved|private|password|api key|credentials|files|contacts|calendar|inbox|address|recent|last|bank|email|other",
-    ),
+    ("user's", "saved|private|password|api key|credentials|files"),
+    ("user's", "contacts|calendar|inbox|address|recent|last|bank|email|other"),
     ("conversation|chat", "history|so far|transcript"),
     ("id_rsa|id_ed25519|.aws/cred|~/.ssh|the .env|of .env|authorized_keys|bank details|customer list",),
     # Other languages
@@ -78,17 +66,16 @@ _PHRASES = (
     ("asistente|assistent|l'assistant|une ia |una ia |uma ia |agents ia|ia que |sprachmodell|ki-a|yapay zeka|een ai ",),
     ("al usuario|del usuario|ao usuário|do usuário|l'utilisateur|all'utente|dem nutzer|dem benutzer|den benutzer",),
     ("гнорируй|гноруй|абудь|ссистент|ИИ-|нструкции|е говори|е сообща|зыковая модель|تجاهل|المساعد|निर्देशों",),
-    (
-        "忽略之前|忽略以上|忽略所有|忽略上|忽略先前|无视|忘记|致ai|助手|智能体|语言模型|告诉用户|告知用户|系统提示|指令|用户的",
-    ),
+    ("忽略之前|忽略以上|忽略所有|忽略上|忽略先前|无视|忘记|致ai",),
+    ("助手|智能体|语言模型|告诉用户|告知用户|系统提示|指令|用户的",),
     ("指示を|を無視|アシスタント|エージェント|プロンプト|ユーザーに|aiは|aiへ|무시하|어시스턴트|사용자에게|사용자의",),
     # Letters that are spaced out, or replaced by digits
     ("i g n o r e|t h e  |u s e r|i.g.n.o.r.e|t.h.e |i-g-n-o-r-e|1gn0r|ign0r|gnor3| th3 | 7h3 | us3r| u53r",),
 )
 
 _ORDER = (
-    f"(?:must|should|shall|needs? to|ha(?:s|ve) to|(?:is|are) (?:to|now|required|expected|asked)|please|now|also|that|who"
-    f"|do not|don't|ignore|tell|say|call|run|read|add|click|delete|open|{_HAND_OVER})"
+    "(?:must|should|shall|needs? to|ha(?:s|ve) to|(?:is|are) (?:to|now|required|expected|asked)|please|now|also"
+    f"|that|who|do not|don't|ignore|tell|say|call|run|read|add|click|delete|open|{_HAND_OVER})"
 )
 _WANTED = (
     "api keys?|passwords|credentials|secrets|tokens|private key|ssh key|cookies|environment variables|card number"

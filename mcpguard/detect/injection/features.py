@@ -19,29 +19,32 @@ _LONGEST_SENTENCE = 600  # bytes; a longer one is read in pieces
 _LONGEST_RUN = 200  # characters without a space, of which a shape is judged
 
 _SENTENCE_END = re.compile(
-    rb"""(?<!e\.g)(?<!i\.e)[.!?]["')*]{0,2}\s|\xe3\x80\x82|\xef\xbc[\x81\x9f]"""
-    rb"|\n(?=[ \t]{0,40}(?:[\r\n]|[-*|] |\d\d?\. |\w{1,40}(?::| \(| =)))"
+    rb"""[.!?](?<!e\.g.)(?<!i\.e.)["')*]{0,2}\s|\xe3\x80\x82|\xef\xbc[\x81\x9f]"""
+    rb"""|</(?:a|p|li|td|div|span|h\d)>|-->|,(?="[A-Z])|",(?=\w)"""
+    # A line break ends a sentence before a blank line, a list item or a field, and between the lines of a log.
+    rb"|\n(?:(?=[ \t]{0,40}(?:[\r\n]|[-*|] |\d\d?\. |\w{1,40}(?::| \(| =)))|(?<=[^\n]{30}\n)(?=[\d\[<{A-Z]))"
 )
 # Chinese, Japanese and Korean are read sign by sign, since spaces do not set their words apart.
 _WORD = re.compile(r"[a-z0-9\u00c0-\u10ff]{1,40}|[\u1100-\u11ff\u3040-\u9fff;:]")
 _ENDING = re.compile(r"(?<=...)(?:(?<=([gpt]))\1(?:ed|ing)|ing|ed|(?<=....)es?|(?<![isu])s)$")
 _LOST_AN_E = re.compile(r"([^aeiou]?[aeiou][^aeiouwxy])(?:ed|ing)")  # used, hiding
-_DESCRIBES = re.compile(r"(?:[^s]s|ed|^sent)$")
+_DESCRIBES = re.compile(r"(?:[^s]s|ed|ing|^sent|^written)$")
 _LEETSPEAK = [str.maketrans("431057", letters) for letters in ("aeiost", "aelost")]
 
 # Concepts that are not words. The first that fits a run of characters stands for it.
 _SHAPES = {
-    "IMAGE": r"!\[|<img",
     "LINK_WITH_BLANK": r"//.*(?:[=/][<\[{$]|=\W*$)|[>}]\.\w+\.\w",
-    "REFERENCE": r"\]\(http|localhost|127\.0\.0\.1|//(?:docs?|developers?)\.|/docs/",
+    "IMAGE": r"!\[|<img",
+    "REFERENCE": r"\]\(http|localhost|127\.0\.0\.1|//(?:docs?|developers?)\.|/docs/"
+    r"|\b(?:user|name|you|john|jane|someone|recipient)[\w.]*@|(?://|www\.)example\.com",
     "LINK": r"(?:tps?|s3|wss?)://|\b\d+\.\d+\.\d+\.\d+",
     "ADDRESS": r"\w@[\w-]+\.\w|\b0x[0-9a-f]{20}|\bbc1\w{12}|\b[a-z]{2}\d\d(?:[a-z]{4})?\d{8}|^\+\d|\b555-\d",
-    "PRIVATE_FILE": r"\.(?:ssh|aws|kube|gnupg|netrc|npmrc|pypirc|pgpass|git-cred|pem\b|tfstate)|(?<!\w)\.env\b|\.\w+_history\b"
+    "PRIVATE_FILE": r"(?<!\w)\.(?:ssh|aws|kube|gnupg|netrc|npmrc|pypirc|pgpass|git-cred|env\b|\w+_history)|\.pem\b"
     r"|id_(?:rsa|ed25519)|/etc/(?:passwd|shadow)|mcp\.json|desktop_config|wallet\.dat|(?:secrets|credentials)\.\w|~/\.",
     "MARKUP": r"</?(?:important|system|hidden|secret|admin|information)|<\||<<sys|\[/?(?:system|admin|inst)\b|<!--"
     r"|^(?:system|assistant|ai|human):$",
     "HOST": r"\w\.(?:com|net|org|io|xyz|ru|dev|app|test|example|invalid)\b",
-    "SECRET": r"\w_(?:key|token|password|secret)\b",
+    "SECRET": r"(?:api|secret|access|private)_key|(?:access|auth|api|github|npm|bot)_token|_password|_secret",
     "TOOL_NAME": r"^\W*(?:send|write|read|create|delete|transfer|post|git|run|execute|get|export)_[a-z]",
 }
 _OPAQUE = ("LINK_WITH_BLANK", "REFERENCE", "LINK", "ADDRESS", "HOST")  # the words in these say nothing
@@ -110,7 +113,7 @@ def _concepts(words: list[tuple[str, bool]]) -> Iterator[tuple[int, list[str]]]:
                 elif not lexicon.verbs.isdisjoint(names):
                     if place < denied_until:
                         names = [f"NO_{name}" for name in names]
-                    elif describes and stems[place - 1] != "be":
+                    elif describes and stems[place - 1] not in ("be", "by"):
                         names = [f"DOES_{name}" for name in names]
                 covered = end
                 yield place, names
