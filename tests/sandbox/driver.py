@@ -37,7 +37,7 @@ def main(argv, runtime, grants, options, resolve):
         server = launch(program, Grants(**grants), **options)
     except GuardError as error:
         return {"refusal": str(error)}
-    events, errors = [], []
+    events, errors, resolved = [], [], []
     threading.Thread(target=pass_input, args=[server], daemon=True).start()
     with open(server.stdout) as stdout, open(server.stderr) as stderr:
         readers = [
@@ -47,6 +47,7 @@ def main(argv, runtime, grants, options, resolve):
         for reader in readers:
             reader.start()
         for line in stdout:
+            resolved = list(map(server.resolve, resolve))  # while its temp folder exists
             print(line.rstrip("\n"), flush=True)
         for reader in readers:
             reader.join()
@@ -60,7 +61,7 @@ def main(argv, runtime, grants, options, resolve):
         "walls": summary.describe(server),
         "home": server.plan.confinement and server.plan.confinement.home,
         "given": dict(server.plan.given),
-        "resolved": list(map(server.resolve, resolve)),
+        "resolved": resolved,
         "explanation": explain(server, errors[0], status) if status else None,
     }
 

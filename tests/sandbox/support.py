@@ -22,6 +22,11 @@ TIERS = {
     "landlock-abi4": {"MCPGUARD_BUBBLEWRAP": "off", "MCPGUARD_LANDLOCK_ABI": "4"},
     "landlock-abi2": {"MCPGUARD_BUBBLEWRAP": "off", "MCPGUARD_LANDLOCK_ABI": "2"},
 }
+GIT_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in {"NAME": "Test Author", "EMAIL": "author@example.test", "DATE": "2020-01-01T00:00Z"}.items()
+}
 _OPTIONS = ("confined", "guarded_paths", "learn")
 
 
@@ -58,10 +63,11 @@ class Box:
         order = {"argv": argv, "runtime": runtime, "grants": grants, "options": options, "resolve": resolve}
         return [*self.wrapper, sys.executable, str(HERE / "driver.py"), json.dumps(order, default=str)]
 
-    def run(self, *argv, environ=None, cwd=None, **settings):
+    def run(self, *argv, environ=None, cwd=None, timeout=120, **settings):
         """`settings` are the fields of Grants and the options of launch. Paths may be relative to `folder`."""
         environ = TIERS[self.tier] | (environ or {})
-        done = self.account.run(*self._command(argv, **settings), env=environ, cwd=self.folder / (cwd or ""))
+        command = self._command(list(map(str, argv)), **settings)
+        done = self.account.run(*command, env=environ, cwd=self.folder / (cwd or ""), timeout=timeout)
         assert done.returncode == 0, done.stderr
         return outcome(done.stdout)
 
@@ -84,6 +90,19 @@ class Box:
             yield driver
 
     @contextlib.contextmanager
+    def session(self, **settings):
+        """A server that stays up, and tries each shell command that it is given."""
+        script = 'while read -r act; do (eval "$act") </dev/null >/dev/null 2>&1; echo $?; done'
+        with self.start("sh", "-c", script, **settings) as driver:
+            yield Session(driver)
+
+    def as_user(self, script, cwd=""):
+        """Runs a shell script outside the sandbox."""
+        done = self.account.run("sh", "-ec", script, cwd=self.folder / cwd, env=GIT_IDENTITY)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    @contextlib.contextmanager
     def process(self, *argv, environ=None):
         """An ordinary process of the account's."""
         self.account.own()
@@ -94,6 +113,18 @@ class Box:
                 yield process
             finally:
                 process.kill()
+
+
+@dataclass
+class Session:
+    driver: subprocess.Popen
+
+    def working(self, acts):
+        self.driver.stdin.write("".join(f"{act}\n" for act in acts))
+        return [act for act in acts if self.driver.stdout.readline() == "0\n"]
+
+    def end(self):
+        return outcome(self.driver.communicate()[0])
 
 
 def outcome(output):

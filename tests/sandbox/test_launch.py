@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,13 @@ from mcpguard.grants import Grants
 from mcpguard.identity import Identity
 from mcpguard.sandbox.linux import machine
 from mcpguard.sandbox import plan
+from mcpguard.sandbox.environment import trusted_program
 from mcpguard.sandbox.launch import launch
+from mcpguard.paths import remove_folder
+from mcpguard.sandbox.profile import load_profile
 from mcpguard.sandbox.program import Program
-from tests.sandbox.support import PYTHON, TIERS, Box
+from tests.e2e.hosts import SERVER, BareHost
+from tests.sandbox.support import PYTHON, TIERS, Box, outcome
 from tests.support import MCPGUARD
 
 
@@ -25,13 +30,13 @@ def shell(script):
 def test_the_home_is_private_and_persists_and_the_temp_folder_does_not(box):
     box.make({"home/real": "canary"})
     assert (
-        box.shell("echo kept > ~/file; mkdir $TMPDIR/locked; touch $TMPDIR/locked/file; chmod 0 $TMPDIR/locked").status
+        box.shell("echo kept > ~/.file; mkdir $TMPDIR/locked; touch $TMPDIR/locked/file; chmod 0 $TMPDIR/locked").status
         == 0
     )
-    result = box.shell("cat ~/file ~/real; ls -A $TMPDIR | grep locked; echo $HOME")
+    result = box.shell("cat ~/.file ~/real; ls -A $TMPDIR | grep locked; echo $HOME")
     assert result.lines[:-1] == ["kept"]
-    assert (result.lines[-1] == result.home == str(box.account.home)) if box.has_mounts else result.home is None
-    assert not (box.account.home / "file").exists()
+    assert result.lines[-1] == result.home
+    assert not (box.account.home / ".file").exists()
     assert not list((box.account.home / ".local/share/mcpguard/tmp").iterdir())
 
 
@@ -58,17 +63,19 @@ def test_a_grant_may_be_a_link_or_a_single_file(my_box):
     assert result.lines == ["a", "b", "c"]
 
 
-def test_with_mounts_the_whole_disk_can_be_granted(mounted):
-    mounted.make({"file": "text\n", "home/.local/state/mcpguard/key": "canary"})
-    result = mounted.shell("cat file ~/.local/state/mcpguard/key; echo $$", read=["/"], protect=False)
-    assert result.lines[0] == "text", result.stderr
-    assert int(result.lines[1]) < 10
+def test_the_whole_disk_can_be_granted(box):
+    box.make({"file": "text\n", "home/.local/state/mcpguard/key": "canary"})
+    result = box.shell("cat file ~/.local/state/mcpguard/key", read=["/"], protect=False)
+    assert result.lines == ["text"], result.stderr
 
 
-def test_root_cannot_change_the_devices_and_proc_entries_that_it_shares_with_the_host(mounted):
-    source = "import os; print(all(os.statvfs(p).f_flag & os.ST_RDONLY for p in ['/dev/null', '/proc/cpuinfo']))"
-    for profile in ("default", "browser"):
-        assert mounted.python(source, profile=profile).lines == [str(mounted.account.uid == 0)]
+@pytest.mark.parametrize("profile", ["default", "browser"])
+def test_not_even_root_can_change_the_devices_and_proc_entries_that_it_shares_with_the_host(my_box, profile):
+    # Each mode is set to what it is already.
+    acts = [f"chmod --reference={path} {path}" for path in ("/dev/null", "/proc/cpuinfo", "/proc/self/net/dev")]
+    result = my_box.shell("; ".join(f"{act} || echo refused" for act in acts), profile=profile)
+    assert result.lines == ["refused"] * len(acts)
+    assert sum(event["count"] for event in result.events if event.get("access") == "write") == len(acts)
 
 
 def test_nothing_but_the_three_pipes_and_default_signals_is_inherited(my_box):
@@ -78,11 +85,13 @@ def test_nothing_but_the_three_pipes_and_default_signals_is_inherited(my_box):
 
 
 def test_paths_resolve_as_the_server_sees_them(mounted):
-    mounted.make({"home/project/": "", "home/project/out": Path("/usr"), "home/.link": Path("/host-only")})
-    home = mounted.account.home
-    paths = [f"{home}/.link/a", f"{home}/project/out/new", "/proc/self/cwd/a", f"{home}/.loop"]
-    result = mounted.shell("ln -s project ~/.link; ln -s .loop ~/.loop", read=["home/project"], resolve=paths)
-    assert result.resolved == [f"{home}/project/a", "/usr/new", None, None]
+    mounted.make({"project/out": Path("/usr"), "project/loop": Path("loop")})
+    paths = ["/tmp/link/a", f"{mounted.folder}/project/out/new", "/proc/self/cwd/a", f"{mounted.folder}/project/loop"]
+    script = "ln -s /etc /tmp/link && echo && read _"
+    with mounted.start("sh", "-c", script, read=["project"], resolve=paths) as driver:
+        driver.stdout.readline()
+        result = outcome(driver.communicate("\n")[0])
+    assert result.resolved == ["/etc/a", "/usr/new", None, None]
 
 
 def test_only_granted_variables_pass_and_the_summary_stays_short(my_box):
@@ -121,10 +130,10 @@ def test_a_program_that_cannot_start_says_so(my_box):
 
 def test_learning_reports_used_and_refused_paths_without_noise(my_box):
     my_box.make({"shown/a": "", "work/": "", "home/notes/b": "", "out/": "", "home/.settings": ""})
-    script = f"""cat shown/a shown/a shown/missing home/notes/b home/.settings; touch work/c out/d ~/own $TMPDIR/own
+    script = f"""cat shown/a shown/a shown/missing home/notes/b home/.settings; touch work/c out/d ~/.own $TMPDIR/own
         {PYTHON} -I -c 'import json, ssl'"""
     result = my_box.shell(script, read=["shown"], write=["work"], learn=True)
-    paths = [event for event in result.events if "_path" in event["kind"]]
+    paths = [event for event in result.events if "_path" in event["kind"] and not event.get("routine")]
     assert {(event["kind"], event["access"], os.path.relpath(event["path"], my_box.folder)) for event in paths} == {
         ("used_path", "read", "shown/a"),
         ("used_path", "write", "work/c"),
@@ -178,19 +187,21 @@ def test_a_program_in_the_working_directory_or_a_grant_is_never_trusted(tmp_path
     (tmp_path / "only-here").touch(mode=0o755)
     monkeypatch.setenv("PATH", f".:{tmp_path}")
     monkeypatch.chdir(tmp_path)
-    assert machine.trusted_program("only-here", [str(tmp_path)]) is None
-    assert machine.trusted_program("only-here", []) == str(tmp_path / "only-here")
+    assert trusted_program("only-here", [str(tmp_path)]) is None
+    assert trusted_program("only-here", []) == str(tmp_path / "only-here")
 
 
 def test_a_registry_login_among_the_systems_files_is_left_out(tmp_path, monkeypatch):
     (tmp_path / "usr/etc").mkdir(parents=True)
     for name in ("usr/tool", "usr/etc/other", "usr/etc/npmrc"):
         (tmp_path / name).touch()
-    monkeypatch.setattr(survey, "_GLOBAL_NPM_SETTINGS", [f"{tmp_path}/usr/etc/npmrc"])
+    monkeypatch.setattr(plan, "_GLOBAL_NPM_SETTINGS", [f"{tmp_path}/usr/etc/npmrc"])
+    monkeypatch.setattr(plan, "load_profile", lambda name: load_profile(name)._replace(read=[f"{tmp_path}/usr"]))
 
     def opened():
-        found = survey.take_survey(shell(""), Grants(), [f"{tmp_path}/usr"], [], home="/a", temp="/b", cwd="/")
-        return {os.path.relpath(path, tmp_path) for path in found.system}
+        made = plan.plan_confined(shell(""), Grants(), home=tmp_path / "home").confinement
+        remove_folder(made.scratch)
+        return {os.path.relpath(path, tmp_path) for path in made.system}
 
     assert opened() == {"usr"}
     (tmp_path / "usr/etc/npmrc").write_text("//registry.test/:_authToken=canary")
@@ -199,6 +210,16 @@ def test_a_registry_login_among_the_systems_files_is_left_out(tmp_path, monkeypa
 
 def test_a_kernel_below_abi_2_is_refused_with_the_fix(my_box):
     assert "Linux 5.19 or later" in my_box.shell("true", environ={"MCPGUARD_LANDLOCK_ABI": "1"}).refusal
+
+
+def test_a_listener_that_a_parent_holds_is_named_with_the_fix(unmounted):
+    hold = "import os, pyseccomp as s, subprocess, sys; f = s.SyscallFilter(s.ALLOW); f.add_rule(s.NOTIFY, 'acct'); "
+    holder = [sys.executable, "-c", hold + "f.load(); sys.exit(subprocess.call(sys.argv[1:]))"]
+    doctor = unmounted.account.run(*holder, MCPGUARD, "doctor")
+    assert ("networkingMode=nat" in doctor.stdout, "MCPGUARD_BUBBLEWRAP" in doctor.stdout) == (True, False)
+    with BareHost(unmounted.account, *SERVER, launcher=holder) as host:
+        host.send("initialize")
+        assert "already holds a seccomp listener" in host.receive()["error"]["message"]
 
 
 def test_a_deleted_working_directory_is_named(me):
@@ -210,7 +231,7 @@ def test_a_ceiling_lowers_the_profiles_limits_and_never_raises_them(me):
     def limits(**grants):
         return Box(me, "landlock").shell("true", profile="strict", **grants).walls["limits"]
 
-    assert limits(memory_ceiling=16 << 30, processes_ceiling=8) == {"memory": 2 << 30, "processes": 8}
+    assert limits(memory_ceiling=16 << 30, processes_ceiling=8) == {"memory": 2 << 30, "processes": 8, "disk": 2 << 30}
     assert limits(memory=8 << 30, memory_ceiling=16 << 30)["memory"] == 8 << 30
 
 

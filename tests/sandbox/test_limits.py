@@ -76,3 +76,21 @@ def test_an_idle_supervisor_never_wakes(my_box):
             return tree.fields(f"/proc/{supervisor}/status")[b"voluntary_ctxt_switches"] == before
 
         assert eventually(sleeps_through, seconds=5)
+
+
+FILLING = {
+    "written": "file = open(path, 'wb')\nwhile file.tell() < size: file.write(bytes(1 << 20))",
+    "deleted": "file = open(path, 'wb'); os.unlink(path)\nwhile file.tell() < size: file.write(bytes(1 << 20))",
+    "allocated": "os.posix_fallocate(os.open(path, os.O_CREAT | os.O_WRONLY), 0, size)",
+}
+
+
+@pytest.mark.parametrize("way", FILLING)
+@pytest.mark.parametrize(("path", "disk"), [("$TMPDIR/a", 256 * MIB), ("$HOME/.a", 32 * MIB)])
+def test_the_private_folders_have_a_size_limit(my_box, way, path, disk):
+    source = f"import os, time\npath, size = os.path.expandvars('{path}'), 64 << 20\n{FILLING[way]}\n"
+    source += "end = time.process_time() + 0.5\nwhile time.process_time() < end: pass"
+    result = my_box.python(source, disk=disk)
+    assert result.status != 0
+    assert any("sandbox.limits.disk" in event.get("notice", "") for event in result.events)
+    assert my_box.python(source).status == 0
