@@ -17,6 +17,8 @@ read:
   - /etc/gitconfig
   - /etc/.java
   - /etc/java*
+  - /etc/gnutls
+  - /etc/host.conf
   - /etc/ld.so.cache
   - /etc/locale.alias
   - /etc/localtime
@@ -38,7 +40,6 @@ read:
 # With mounts these are generated, private or absent. Without, they exist, and programs crash on what they cannot read.
 read_without_mounts:
   - /etc/gai.conf
-  - /etc/host.conf
   - /etc/hosts
   - /etc/nsswitch.conf
   - /etc/resolv.conf

@@ -35,7 +35,6 @@ def launch(
     untrusted: Sequence[str] = (),
     learn: bool = False,
     cwd: str | None = None,
-    standby: object = None,
 ) -> Server:
     """Returns at once, while the server boots.
 

@@ -3,6 +3,16 @@
 import subprocess
 import sys
 
-for name in sys.argv[1:] or ["latency", "startup", "download", "connections", "http", "scaling", "logs", "recall"]:
+for name in sys.argv[1:] or [
+    "latency",
+    "startup",
+    "files",
+    "download",
+    "connections",
+    "http",
+    "scaling",
+    "logs",
+    "recall",
+]:
     print(f"## {name}\n", flush=True)
     subprocess.run([sys.executable, "-m", f"tests.bench.{name}"], check=True)

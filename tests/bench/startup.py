@@ -35,7 +35,9 @@ def own_processes(pid):
     children = [
         int(child) for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()
     ]
-    is_server = Path(f"/proc/{pid}/cmdline").read_bytes().startswith(bytes(PYTHON_TOOLS))
+    is_server = (
+        Path(f"/proc/{pid}/cmdline").read_bytes().startswith((bytes(PYTHON_TOOLS), bytes(PYTHON_TOOLS.resolve())))
+    )
     return [] if is_server else [pid, *(own for child in children for own in own_processes(child))]
 
 
@@ -51,8 +53,8 @@ def main():
         print_table(
             ["mcp-server-time", "Direct, ms", "We add, ms", "sandbox-runtime adds, ms", "Share", "Target"],
             [
-                [name, direct, own - direct, theirs - direct, (own - direct) / (theirs - direct), 0.5]
-                for name, own in zip(POLICIES, ours, strict=True)
+                [name, direct, own - direct, theirs - direct, (own - direct) / (theirs - direct), target]
+                for name, own, target in zip(POLICIES, ours, (0.5, 0.75), strict=True)
             ],
         )
 

@@ -1,5 +1,6 @@
 """The control for the races: checks each path for a protected name, and then lets the call continue."""
 
+import array
 import ctypes
 import errno
 import os
@@ -33,13 +34,14 @@ def check_and_continue(call):
     call.proceed()
 
 
+listener_of = ctypes.CDLL("libseccomp.so.2").seccomp_notify_fd
 ours, theirs = socket.socketpair()
 if os.fork() == 0:
     rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
     for number in NAMES:
         rules.add_rule(pyseccomp.NOTIFY, number)
     rules.load()
-    socket.send_fds(theirs, [b"!"], [ctypes.CDLL("libseccomp.so.2").seccomp_notify_fd(None)])
+    theirs.sendmsg([b"!"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [listener_of(None)]))])
     os.execv(sys.argv[1], sys.argv[1:])
 (listener,) = socket.recv_fds(ours, 1, 1)[1]
 waiting = select.poll()

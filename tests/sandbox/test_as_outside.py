@@ -20,7 +20,7 @@ SHELL = {
     "descriptors by name": "echo in | cat /dev/stdin; bash -c 'cat <(echo substituted)'; echo out > /dev/stdout",
     "its own /proc": "grep Name /proc/self/status; sh -c 'head -c 2 /proc/$$/cmdline'; echo",
     "dots": "mkdir -p d/e; echo up > d/f; cat d/e/../f d/missing/../f d/f/ 2>&1; rmdir d/e/. 2>&1",
-    "moves between grants": "mkdir -p tree/inner; python3 -c 'import os; os.rename(\"tree\", \"../other/tree\")'; ls ../other",
+    "moves between grants": 'mkdir -p tree/inner; python3 -c \'import os; os.rename("tree", "../other/tree")\'; ls ../other',
     "a move from the temp folder": "python3 -c 'import os, tempfile; os.rename(tempfile.mkstemp()[1], \"in\")'; ls in",
     "locks": "exec 3> lock; flock -n 3; flock -n lock true; echo $?; exec 3>&-; flock -n lock echo free",
     "a stopped job": "sh -c 'kill -STOP $$; echo woke' & sleep 0.3; echo first; kill -CONT $!; wait",
@@ -96,7 +96,7 @@ process.stdin.once("data", () => {
 
 
 def runtime(name):
-    found = [path for path in TOOLS.resolve().glob(f"runtimes/node_modules/@*/*/**/{name}") if "musl" not in str(path)]
+    found = sorted(TOOLS.resolve().glob(f"runtimes/node_modules/@*/*/**/{name}"), key=lambda path: len(str(path)))
     require(found, name)
     return found[0]
 

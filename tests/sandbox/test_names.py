@@ -17,7 +17,9 @@ def names(path):
     return tuple(map(protect.listed_name, path.split("/")))
 
 
-@given(folders, st.sampled_from(sorted(protect.CREDENTIALS | protect.EXECUTED)), st.sampled_from(EDITORS), st.booleans())
+@given(
+    folders, st.sampled_from(sorted(protect.CREDENTIALS | protect.EXECUTED)), st.sampled_from(EDITORS), st.booleans()
+)
 def test_a_listed_name_and_its_copies_are_protected_at_any_depth_and_in_any_case(above, listed, editor, is_upper):
     folder, name = os.path.split(listed)
     path = os.path.join("/", *above, folder, editor.format(name))

@@ -197,17 +197,17 @@ def test_the_filesystem_server_moves_a_file_between_grants(box):
     assert (done.returncode, (two / "file").read_text()) == (0, "text"), done.stdout
 
 
-def test_the_filesystem_server_on_a_partly_granted_home_writes_there_or_fails(my_box):
-    my_box.make({"home/notes/": ""})
-    home = my_box.account.home
+def test_the_filesystem_server_on_a_home_that_is_not_granted_says_so(my_box):
+    def create(grant, served):
+        server = ["--write", grant, "--", program("mcp-server-filesystem"), served]
+        call = ["call", "create_directory", json.dumps({"path": "~/notes/new"})]
+        return my_box.account.mcpguard(*call, *server, env=TIERS[my_box.tier])
 
-    def creates(path):
-        server = ["--write", "~/notes", "--", program("mcp-server-filesystem"), "~"]
-        call = ["call", "create_directory", json.dumps({"path": str(path)})]
-        return my_box.account.mcpguard(*call, *server, env=TIERS[my_box.tier]).returncode == 0
-
-    assert [creates(home / name) for name in ("New", "notes/new")] == [False, True]
-    assert (home / "notes/new").is_dir()
+    my_box.make({"home/notes/": "", "home/other/": ""})
+    assert create("~/other", "~").returncode == 1
+    assert not (my_box.account.home / "notes/new").exists()
+    done = create("~/notes", "~/notes")
+    assert (done.returncode, (my_box.account.home / "notes/new").is_dir()) == (0, True), done.stdout
 
 
 def test_what_a_private_home_holds_already_stays_in_use_and_is_pointed_out(my_box):

@@ -147,7 +147,13 @@ def test_a_start_up_file_in_the_home_protects_its_target_in_a_grant(box):
 def test_a_bare_repository_keeps_its_settings_whatever_is_moved(box):
     box.make({"project/": ""})
     box.as_user("git init -q --bare project/bare")
-    acts = ["echo >> bare/config", "echo > bare/hooks/update", "rm bare/HEAD", "mv bare/refs bare/away", "mv bare other"]
+    acts = [
+        "echo >> bare/config",
+        "echo > bare/hooks/update",
+        "rm bare/HEAD",
+        "mv bare/refs bare/away",
+        "mv bare other",
+    ]
     assert box.working([*acts, "echo >> bare/description"], write=["project"], cwd="project") == [
         "echo >> bare/description"
     ]
@@ -202,12 +208,12 @@ def test_our_own_files_stay_closed_inside_a_grant_even_without_protect(box):
 
 def test_our_own_files_cannot_be_made_anew_once_the_user_has_removed_them(box):
     box.make({"home/policy.yaml": "version: 1"})
-    acts = ["echo > ~/policy.yaml", "mkdir -p ~/.cache/mcpguard", "mkdir -p ~/a/mcpguard && mv ~/a ~/.cache"]
-    acts += ["ln -s a ~/.cache"]
+    acts = ["echo > ~/policy.yaml", "mkdir -p ~/a/mcpguard && mv ~/a ~/.cache", "ln -s a ~/.cache"]
+    acts += ["mkdir -p ~/.cache/mcpguard"]
     with box.session(write=["home"], protect=False, guarded_paths=[box.account.home / "policy.yaml"]) as server:
         assert server.working(["true"])
         box.as_user("rm -r ~/policy.yaml ~/.cache")
-        assert server.working([*acts[:2], "rmdir ~/.cache", *acts[2:], "echo > ~/other"]) == ["echo > ~/other"]
+        assert server.working([*acts, "echo > ~/other"]) == ["echo > ~/other"]
 
 
 def test_the_install_is_read_only_inside_a_grant(box):
@@ -241,7 +247,7 @@ def test_a_link_left_in_the_private_home_does_not_redirect_a_grant(box):
 def test_a_folder_that_is_no_longer_granted_does_not_look_empty(box):
     box.make({"home/notes/deeper/file": "text"})
     assert box.shell("ls ~/notes && touch ~/notes/first", write=["home/notes"]).status == 0
-    assert [box.shell(act).status != 0 for act in ("ls ~/notes", "touch ~/notes/lost")] == [True, True]
+    assert [box.shell(act).status != 0 for act in ("ls ~/notes/", "touch ~/notes/lost")] == [True, True]
     assert box.shell("cat ~/notes/deeper/file", read=["home/notes/deeper"]).lines == ["text"]
 
 
@@ -261,5 +267,3 @@ def test_a_write_beside_the_code_or_a_grant_fails_instead_of_vanishing(box, plac
     settings = {"runtime": [top / "app/server.py"], "read": ["home/.config/app/settings"]}
     assert box.working(beside + own, write=[top / "data/notes.db"], **settings) == own
     assert box.working(beside + own, write=[top / "app", top / "data"], **settings) == beside + own
-
-

@@ -93,7 +93,8 @@ def _files(plan: Plan, confinement: Confinement, user: tuple[int, int], *, has_m
 def _private_tmp(plan: Plan, confinement: Confinement) -> tuple[str | None, list[str]]:
     """A folder for programs that ignore $TMPDIR, and the entries of the real /tmp that it must not cover.
 
-    There is none where the real /tmp is meant: as a grant, the working directory or a path in the command.
+    There is none where the real /tmp is meant: as a grant, the working directory or a path in the command, or
+    where it would take the journal of a granted database.
     """
     meant = [
         *bubblewrap.bound(confinement),
@@ -102,7 +103,8 @@ def _private_tmp(plan: Plan, confinement: Confinement) -> tuple[str | None, list
         confinement.real_home,
         plan.cwd,
     ]
-    if "/tmp" in meant:
+    journals = [os.path.dirname(path) for path in confinement.write if os.path.isfile(path)]
+    if "/tmp" in (*meant, *journals):
         return None, []
     tmp = f"{confinement.scratch}/tmp"
     entries = sorted({lineage(path)[-3] for path in meant if path.startswith("/tmp/")})

@@ -6,7 +6,7 @@ It knows nothing of MCP or of policies, and every server's start waits for its i
 
 - Starting and ending: `main`, `orders`, `namespaces`, `confine`, `lifetime`, `tree`.
 - Taking calls: `loop`, `dispatch`, `calls`, `signals`, `events`, `kernel`.
-- Files: `view` finds the real path, `access` judges it with `protection` and `targets`, and `opens`, `entries`,
-  `metadata` and `lookups` act on it, with `umasks`.
+- Files: `view` finds the real path, `access` judges it with `protection`, `targets` and `pointers`, and `opens`,
+  `entries`, `metadata` and `lookups` act on it, with `umasks`.
 - The other walls: `sockets`, `unix_sockets`, `outsiders`, `limits`, `disk`.
 """

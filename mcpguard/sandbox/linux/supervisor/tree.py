@@ -4,8 +4,6 @@ import contextlib
 import os
 from signal import SIGKILL
 
-from mcpguard.paths import remove_folder as remove_folder
-
 
 def read(path: str) -> bytes:
     """A file in /proc, or nothing once its process is gone."""
