@@ -120,9 +120,9 @@ def test_shell_injection_meets_a_rule_and_then_the_sandbox(me):
 def test_a_call_that_fails_on_a_closed_path_names_the_grant(me):
     me.run(program("git"), "init", "-q", "repo", check=True)
     call, server = ["call", "git_status", '{"repo_path": "repo"}'], ["--", program("mcp-server-git")]
-    assert f"add --read {me.folder}/repo" in me.mcpguard(*call, *server).stderr
+    assert f"`--read {me.folder}/repo`" in me.mcpguard(*call, *server).stdout
     granted = me.mcpguard(*call, "--read", "repo", *server)
-    assert (granted.returncode, "add --read" in granted.stderr) == (0, False)
+    assert (granted.returncode, "--read" in granted.stdout) == (0, False)
 
 
 def test_a_leaked_secret_is_traced_to_a_server_that_only_held_it(me):

@@ -115,3 +115,12 @@ def test_consent_covers_the_servers_later_rounds(converse):
     talk.from_server({"id": forwarded["id"], "result": wants("elicitation/create", form(), requestState="theirs")})
     (again,), _ = talk.call("write", arguments, requestState="theirs", inputResponses={"q": ACCEPT}, **FORMS)
     assert again["params"]["arguments"] == {"text": FILE}
+
+
+def test_consent_for_the_session_covers_the_same_call_again_and_no_other_use_of_the_key(converse):
+    talk = legacy(converse)
+    arguments = {"text": read(talk)}
+    prompt = prompt_of(talk.call("write", arguments))
+    talk.from_host({"id": prompt["id"], "result": {**ACCEPT, "content": {"scope": "session"}}})
+    assert talk.call("write", arguments)[0][0]["params"]["arguments"] == {"text": FILE}
+    assert talk.call("send", arguments)[0] == talk.call("send", {"text": KEY})[0] == []

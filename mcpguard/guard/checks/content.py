@@ -26,7 +26,7 @@ LISTING_METHODS = _DEFINING | {"resources/list", "resources/directory/read"}
 
 # A peer hands these back or compares them, so a redaction would break the protocol.
 _HANDLES = frozenset(
-    {("id",), ("result", "task", "taskId")}
+    {("id",), ("method",), ("result", "task", "taskId")}
     | {
         (body, *path)
         for body in ("params", "result")
@@ -185,7 +185,7 @@ class ContentChecks:
         if is_handle and finding.path == ("id",) and message.kind is not REQUEST:
             return {}  # the receiver chose this id
         if category is not Category.PATTERN:
-            if is_handle and not _is_key(finding):
+            if is_handle and not (finding.given or is_provider_key(finding)):
                 return {}
             return (self._observed if observed else self._enforced)[category]
         pattern = self._patterns[finding.kind]
@@ -256,9 +256,9 @@ def describe(findings: Iterable[Finding]) -> str:
     return " and ".join(f"{_WHAT[category]} ({', '.join(sorted(kinds[category]))})" for category in sorted(kinds))
 
 
-def _is_key(finding: Finding) -> bool:
-    """Whether it is a provider's secret key or one that the server was given. Servers make handles out of JWTs."""
-    return finding.given or (finding.provider and finding.kind != "jwt")
+def is_provider_key(finding: Finding) -> bool:
+    """Whether a finding is in a format that only secret keys have. A JWT is not: servers make cursors of them."""
+    return finding.provider and finding.kind != "jwt"
 
 
 def _is_protocol_word(message: Message, finding: Finding) -> bool:

@@ -7,6 +7,7 @@ from itertools import islice
 
 from mcpguard.detect.scanner import Scanner
 from mcpguard.guard import notices
+from mcpguard.guard.checks.content import is_provider_key
 from mcpguard.guard.message import Message, Restoration
 from mcpguard.guard.verdicts import PASS, Verdict, refuse
 from mcpguard.protocol.wire import Json, encode
@@ -17,7 +18,8 @@ _NOTICE_END = notices.END_OF_INLINE_NOTICE.encode()
 _MAX_CHARACTERS = 4 * 2**20  # of all values in memory; the oldest are forgotten first
 _COST_OF_AN_ENTRY = 200
 _MAX_FROM_ONE_MESSAGE = 5000
-_MAX_RESTORED = 2**20  # of a request, and of the values put into it; no larger request can be shown for consent
+_MAX_RESTORED_SIZE = 2**20  # of a request, and of the values put into it; no larger request can be shown for consent
+_MAX_RESTORED_VALUES = 1000  # in a session, since every later scan looks for each of them
 _MAX_NAMED = 10
 _NEVER_RESTORED = ("name", "_meta")
 
@@ -43,22 +45,25 @@ class HiddenValues:
                 spellings.add(earlier := self._values.pop(marker))
                 self._size -= _cost(earlier)
             value = spellings.pop() if len(spellings) == 1 else None
-            self._values[marker] = value = value if value is None or len(value) <= _MAX_RESTORED else None
+            self._values[marker] = value = value if value is None or len(value) <= _MAX_RESTORED_SIZE else None
             self._size += _cost(value)
         while self._size > _MAX_CHARACTERS:
             self._size -= _cost(self._values.popitem(last=False)[1])
 
     def restore(self, request: Message) -> Message:
         """The request with the real value for each marker that we know. The content check refuses any other marker."""
-        if not self._values or b"[REDACTED:" not in request.wire or len(request.wire) > _MAX_RESTORED:
+        if not self._values or b"[REDACTED:" not in request.wire or len(request.wire) > _MAX_RESTORED_SIZE:
             return request
         used: dict[str, str] = {}
-        room = _MAX_RESTORED
+        room = _MAX_RESTORED_SIZE
 
         def real_value(marker: re.Match[str]) -> str:
             nonlocal room
             value = self._values.get(marker[0])
-            if value is None or (room := room - len(value)) < 0:
+            is_one_too_many = (
+                marker[0] not in self._restored and len(self._restored) + len(used) >= _MAX_RESTORED_VALUES
+            )
+            if value is None or is_one_too_many or (room := room - len(value)) < 0:
                 return marker[0]
             used[marker[0]] = value
             return value
@@ -100,10 +105,15 @@ class HiddenValues:
 
     def keep_hiding(self, restoration: Restoration) -> None:
         """The server may echo a restored value without the words around it that showed it to be a secret."""
-        for marker, value in restoration.values.items():
-            if marker not in self._restored:
-                self._restored.add(marker)
-                self._scanner.add_given({"RESTORED_SECRET": value})
+        new = {marker: value for marker, value in restoration.values.items() if marker not in self._restored}
+        self._restored.update(new)
+        only_secrets = self._scanner.profile(hidden_text=False, injection=False, pii=False, patterns={})
+        values = {f"RESTORED_{number}_SECRET": value for number, value in enumerate(new.values())}
+        # A provider's key is recognised anywhere, and must not count as one that the server was given.
+        for finding in self._scanner.scan(values, encode(values), only_secrets):
+            if finding.strong and is_provider_key(finding):
+                values.pop(str(finding.path[0]), None)
+        self._scanner.add_given(values)
 
 
 def check_no_notice(request: Message, _: Verdict) -> Verdict:
