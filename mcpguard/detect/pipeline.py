@@ -74,7 +74,8 @@ class Pipeline:
                 decoded += [(text, piece) for piece in encodings.in_escapes(text, groups[_ESCAPES])]
             if layers and _BASE64 in groups and text not in base64:
                 starts = [end - encodings.BASE64_ANCHOR_DIGITS for end in groups[_BASE64]]
-                decoded += [(text, piece) for piece in encodings.in_base64(text, starts)]
+                decoded += [(text, piece) for piece in islice(encodings.in_base64(text, starts), MOST_FINDINGS)]
+                check_count(len(decoded))
         for text in base64:
             decoded += [(text, piece) for piece in encodings.in_base64(text, [0])]
         for detector in self._unanchored:
@@ -156,7 +157,9 @@ def _collect(hits: list[Hit], more: Iterable[Hit]) -> list[Hit]:
 
 def check_count(count: int) -> None:
     if count >= MOST_FINDINGS:
-        raise TooManyFindings(f"The message has more than {MOST_FINDINGS:,} findings, too many to redact.")
+        raise TooManyFindings(
+            f"The message has more than {MOST_FINDINGS:,} findings or encoded parts, too many to check."
+        )
 
 
 def distinct(text: bytes, hits: list[Hit]) -> list[Hit]:

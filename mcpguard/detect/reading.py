@@ -1,12 +1,13 @@
 """Reads one JSON value: its strings, its structure, and the JSON inside its strings. Then says where each hit is."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from mcpguard.detect import encodings, json_text
-from mcpguard.detect.detector import Detector
+from mcpguard.detect.detector import Detector, MemberHit
 from mcpguard.detect.findings import Hit, Json, Path
-from mcpguard.detect.pipeline import Found, Pipeline, distinct, find_unanchored
+from mcpguard.detect.pipeline import MOST_FINDINGS, Found, Pipeline, check_count, distinct, find_unanchored
 from mcpguard.detect.search import unicode, utf8
 from mcpguard.detect.tree import Tree
 
@@ -45,39 +46,35 @@ class _Document(NamedTuple):
     end: int
 
 
-def read(value: Json, wire: bytes, profile: Profile, is_definition: bool) -> Iterator[Place]:
+def read(value: Json, wire: bytes, profile: Profile, is_definition: bool) -> Iterable[Place]:
     """`wire` is the value's compact JSON, or empty if that is not at hand."""
     tree = Tree(value)
-    outer = _encoded(tree.strings | tree.keys) if profile.verbatim else []
-    documents: dict[str, _Document] = {}
-    if not is_definition and (quoted := [string for string in tree.strings if '"' in string]):
-        documents = _open_documents(tree, quoted, wire)
-    for string, (text, start, end) in documents.items():
-        tree.strings.discard(string)
-        tree.strings.update((unicode(text[:start]), unicode(text[end:])))
-
+    verbatim = _find_verbatim(tree, profile.verbatim) if profile.verbatim else {}
+    has_quotes = not wire or wire.find(b"\\") >= 0
+    documents = _open_documents(tree, wire) if has_quotes and not is_definition else {}
     found = _find_in_strings(tree, profile, is_definition)
-    hits = _Hits({unicode(text): own for text, own in found.items()})
+    members: list[MemberHit] = []
     for detector in profile.structural:
-        for key, string, hit in detector.find_in_structure(tree):
-            hits.by_member.setdefault(string, {}).setdefault(key, []).append(hit)
-    if documents and (hits.by_string or hits.by_member):
+        members += islice(detector.find_in_structure(tree), MOST_FINDINGS)
+    if not (found or members or verbatim):
+        return ()
+    check_count(len(members))
+    hits = _Hits(found, members)
+    if found or members:
         _place_in_documents(documents, hits, tree)
-    if profile.verbatim:
-        found = {}
-        for detector in profile.verbatim:
-            find_unanchored(detector, outer, found)
-        for text, own in found.items():
-            hits.by_string[unicode(text)] = distinct(text, hits.by_string.get(unicode(text), []) + own)
-    return _places(tree, hits) if hits.by_string or hits.by_member else iter(())
+    for text, own in verbatim.items():
+        hits.by_string[unicode(text)] = distinct(text, hits.by_string.get(unicode(text), []) + own)
+    return _places(tree, hits)
 
 
 class _Hits:
-    def __init__(self, by_string: dict[str, list[Hit]]) -> None:
-        self.by_string = by_string
+    def __init__(self, found: Found, members: list[MemberHit]) -> None:
+        self.by_string = {unicode(text): own for text, own in found.items()}
         """What a string holds wherever it stands."""
         self.by_member: dict[str, dict[str | None, list[Hit]]] = {}
         """What it is under a certain key. A key itself is never judged by its neighbours."""
+        for key, string, hit in members:
+            self.by_member.setdefault(string, {}).setdefault(key, []).append(hit)
 
     def strings(self) -> set[str]:
         return self.by_string.keys() | self.by_member.keys()
@@ -96,8 +93,17 @@ def _encoded(strings: set[str]) -> list[bytes]:
         return list(map(utf8, strings))
 
 
-def _open_documents(tree: Tree, strings: list[str], wire: bytes) -> dict[str, _Document]:
-    """Add the JSON in these strings to the tree."""
+def _find_verbatim(tree: Tree, detectors: Sequence[Detector]) -> Found:
+    found: Found = {}
+    texts = _encoded(tree.strings | tree.keys)
+    for detector in detectors:
+        find_unanchored(detector, texts, found)
+    return found
+
+
+def _open_documents(tree: Tree, wire: bytes) -> dict[str, _Document]:
+    """In the tree, replace each string that holds JSON by the parts of that JSON and the text around it."""
+    strings = [string for string in tree.strings if '"' in string]
     documents: dict[str, _Document] = {}
     room = _MOST_NESTED_BYTES
     for _ in range(_NESTING):
@@ -117,6 +123,9 @@ def _open_documents(tree: Tree, strings: list[str], wire: bytes) -> dict[str, _D
         inner = Tree(values)
         strings = [string for string in inner.strings if '"' in string and string not in tree.strings]
         tree.include(inner)
+    for string, (text, start, end) in documents.items():
+        tree.strings.discard(string)
+        tree.strings.update((unicode(text[:start]), unicode(text[end:])))
     return documents
 
 
@@ -130,8 +139,8 @@ def _find_in_strings(tree: Tree, profile: Profile, is_definition: bool) -> Found
                 tree.strings.discard(string)
             elif key == "blob" and encodings.is_all_base64(text):
                 blobs.add(text)
-    texts = _encoded(tree.strings) + _encoded(tree.keys - tree.strings)
-    found = profile.pipeline.find(texts, is_definition, blobs)
+    tree.strings |= tree.keys
+    found = profile.pipeline.find(_encoded(tree.strings), is_definition, blobs)
     for detector in profile.binary if files else ():
         find_unanchored(detector, files, found)
     return found

@@ -10,6 +10,7 @@ from mcpguard.detect.findings import Json, Path
 Object = dict[Any, Json]
 
 _FEW_KEYS = 6  # for which a pass each is quicker than one pass for all
+_ONLY_STR = frozenset({str})
 _SCALARS = frozenset({int, float, bool, type(None)})
 
 
@@ -42,7 +43,9 @@ class Tree:
             self._strings_by_depth.append(strings)
             level = below
         self.strings: set[str] = set().union(*self._strings_by_depth)
-        self.keys: set[str] = {key for key in set().union(*objects) if isinstance(key, str)}
+        self.keys: set[str] = set().union(*objects)
+        if not _ONLY_STR.issuperset(map(type, self.keys)):
+            self.keys = {key for key in self.keys if isinstance(key, str)}
 
     def include(self, other: "Tree") -> None:
         """Take over the parts of JSON that stands inside a string. `places` still reports only those of `value`."""

@@ -17,10 +17,11 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 _SURROGATE_ESCAPE = re.compile(rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})")
 
 # Parsed, a line of tiny values takes 40 times its size.
-_MOST_MEMORY = 400 * 2**20
+_MOST_MEMORY = 250 * 2**20
 _ALWAYS_FITS = _MOST_MEMORY // 50
 _COSTS = {b"{": 170, b"[": 80, b",": 40, b".": 90, b"e": 45, b"E": 90}  # `e` is also in `true` and `false`
-_PER_QUOTE = 30
+_PER_QUOTE = 35
+_PER_WIDE_BYTE = 5  # one emoji makes Python keep four bytes for each character of its string, and redaction copies it
 _BLOCK = 2**20
 
 
@@ -31,8 +32,8 @@ class Malformed(Exception):
 def parse(line: bytes) -> tuple[Json, bytes]:
     """The value and its canonical bytes. Refuses duplicate keys, NaN, bad UTF-8 and nesting past 200."""
     line = line.removeprefix(codecs.BOM_UTF8)  # .NET and PowerShell start their output with one
-    if not fits_in_memory(line):
-        raise Malformed(f"it has so many values that reading it would take more than {_MOST_MEMORY // 2**20} MB")
+    if len(line) > _ALWAYS_FITS and not fits_in_memory(line):
+        raise Malformed(f"its values would take more than {_MOST_MEMORY // 2**20} MB of memory")
     try:
         value = _decode(line)
     except ValueError as error:
@@ -45,10 +46,11 @@ def parse(line: bytes) -> tuple[Json, bytes]:
 
 
 def fits_in_memory(line: bytes) -> bool:
-    """Estimates what Python needs for the line's values, apart from their text, without parsing it."""
+    """Estimates what Python needs for the line's values, without parsing it."""
     if len(line) <= _ALWAYS_FITS:
         return True
-    size, in_string = 0, False
+    is_wide = any(sign in line for sign in (b"\xf0", b"\xf3", b"\xf4", b"\\ud8", b"\\uD8"))
+    size, in_string = _PER_WIDE_BYTE * len(line) * is_wide, False
     unescaped = line.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in line else line
     for start in range(0, len(unescaped), _BLOCK):
         pieces = unescaped[start : start + _BLOCK].split(b'"')

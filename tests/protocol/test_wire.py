@@ -153,7 +153,7 @@ def test_a_byte_order_mark_before_a_line_is_no_part_of_it():
 @pytest.mark.parametrize("value", [b"[]", b'{"":0}', b"1.5"])
 def test_a_line_of_more_values_than_fit_in_memory_is_refused_and_the_same_as_text_is_not(value):
     values = b",".join([value] * (20_000_000 // len(value)))
-    with pytest.raises(Malformed, match="so many values"):
+    with pytest.raises(Malformed, match="MB of memory"):
         parse(b"[%b]" % values)
     assert Remains.of_batch(b"[%b]" % values) == []
     assert len(parse(b'["\\\\","%b"]' % values.replace(b'"', b'\\"'))[0][1]) == len(values)

@@ -39,18 +39,15 @@ class Kingfisher:
         self._gate = engines.Anchors([[pattern] for pattern in patterns], first_only=True)
         self._load = lru_cache(_RULES_KEPT)(self._load_rule)
 
-    def may_find(self, text: bytes) -> bool:
-        return bool(self._rules_seen(text))
-
-    def _rules_seen(self, text: bytes) -> list[int]:
-        """Some patterns match any `key: VALUE`, but count only beside a partner such as the key's id."""
+    def seen_in(self, text: bytes) -> list[int]:
+        """The rules whose patterns match. Some match any `key: VALUE`, and count only beside a partner."""
         seen = self._gate.find(text)
         return [rule for rule in seen if all(partner in seen for partner in self._needs[rule])] if seen else []
 
     def find(self, text: bytes) -> list[Key]:
         pieces: dict[int, list[int]] = {}
         for start in range(0, len(text), _PIECE):
-            for rule in self._rules_seen(_piece(text, start)):
+            for rule in self.seen_in(_piece(text, start)):
                 pieces.setdefault(rule, []).append(start)
         return [key for rule in sorted(pieces) for key in _confirmed(*self._load(rule), text, pieces[rule])]
 
@@ -78,10 +75,9 @@ _loaded: list[Kingfisher] = []
 
 def load() -> Kingfisher:
     """The one instance of this process."""
-    if not _loaded:
-        with _loading:
-            if not _loaded:
-                _loaded.append(Kingfisher())
+    with _loading:
+        if not _loaded:
+            _loaded.append(Kingfisher())
     return _loaded[0]
 
 

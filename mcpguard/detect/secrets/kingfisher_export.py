@@ -23,7 +23,7 @@ _ATOM = re.compile(r"\\x\w\w|\\.|\[(?:\[:\w+:\]|\\.|[^\]])+\]| ")
 
 
 def export() -> bytes:
-    """Compressed lines: the gate's patterns with the rules that each needs beside it, then a rule file for each of them."""
+    """Compressed lines: the gate's patterns with the partners that each needs, then a rule file for each."""
     builtin = kingfisher_sdk.Rules(cache=False)
     # A rule with a path never applies to a message.
     rules = [builtin.detail(entry["id"]) for entry in builtin.metadata()]

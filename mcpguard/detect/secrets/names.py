@@ -3,6 +3,7 @@
 # ruff: noqa: RUF001
 
 import re
+from collections.abc import Collection
 from enum import IntEnum
 from functools import lru_cache
 
@@ -196,6 +197,12 @@ def _by_foreign_word(name: str) -> Sense:
 def sense_of_plural(name: str) -> Sense:
     """What `apiKeys` or `passwords` says of each item."""
     return _sense_of_plural(name if len(name) <= _LONGEST_NAME else name[-_LONGEST_NAME:])
+
+
+def telling(names: Collection[str]) -> set[str]:
+    """The names that say anything. Most have been seen before, and are then looked up without a call of Python's."""
+    are_short = max(map(len, names), default=0) <= _LONGEST_NAME
+    return set(filter(_sense_of_plural if are_short else sense_of_plural, names))
 
 
 @lru_cache(maxsize=4096)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from string import ascii_letters, digits
 
 from mcpguard.detect import encodings
@@ -19,11 +20,15 @@ _NOT_SECRET = (
 
 
 class _Kingfisher(Detector):
+    @cached_property
+    def _rules(self) -> kingfisher.Kingfisher:
+        return kingfisher.load()
+
     def may_find(self, strings: bytes) -> bool:
-        return kingfisher.load().may_find(strings)
+        return bool(self._rules.seen_in(strings))
 
     def find(self, text: bytes, places: Places) -> Iterator[Hit]:
-        for kind, start, end in kingfisher.load().find(text):
+        for kind, start, end in self._rules.find(text):
             if looks_like_key(secret := text[start:end]) and not encodings.is_noise(text, start, end):
                 is_secret = not kind.endswith(_NOT_SECRET) or kind.endswith(("webhook-url", "key-id", "sensitive-url"))
                 is_secret = is_secret and not is_publishable(secret)

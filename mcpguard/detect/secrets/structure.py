@@ -10,7 +10,7 @@ from mcpguard.detect.detector import Detector, MemberHit
 from mcpguard.detect.findings import Category, Hit, Json
 from mcpguard.detect.search import utf8
 from mcpguard.detect.secrets import handouts, logins, private_keys
-from mcpguard.detect.secrets.names import Sense, is_paging, sense, sense_of_plural
+from mcpguard.detect.secrets.names import Sense, is_paging, sense, sense_of_plural, telling
 from mcpguard.detect.secrets.values import (
     MOST_DOUBTFUL,
     SAMPLE,
@@ -64,7 +64,7 @@ _AGREEING = 8  # values of a key that decide for all others of their length
 
 class _Structure(Detector):
     def find_in_structure(self, tree: Tree) -> Iterator[MemberHit]:
-        if keys := {*filter(sense_of_plural, tree.keys), *(tree.keys & _RULE_KEYS)}:
+        if keys := telling(tree.keys) | (tree.keys & _RULE_KEYS):
             for key, holders in tree.by_key(keys).items():
                 if key in _RULES:
                     yield from _RULES[key](key, holders)
@@ -226,9 +226,9 @@ def _beside_value(key: str, holders: list[Object]) -> Iterator[MemberHit]:
                 yield from _declared(key, holder[key])
     for sibling in siblings & NAME_KEYS:
         names = {name for holder in holders if type(name := holder.get(sibling)) is str}
-        if telling := set(filter(sense, names)):
+        if wanted := set(filter(sense, telling(names))):
             for holder in holders:
-                if type(name := holder.get(sibling)) is str and name in telling and type(value := holder[key]) is str:
+                if type(name := holder.get(sibling)) is str and name in wanted and type(value := holder[key]) is str:
                     if name.lower().endswith("cookie"):
                         yield from _cookie_list(key, value)
                     elif sense(name) is Sense.MAYBE:
