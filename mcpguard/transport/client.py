@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
 
 import anyio
 
@@ -67,7 +66,7 @@ class Client(Peer):
         return member(self._answer, "result")
 
     async def list_all(self, method: str) -> list[Json]:
-        """Every page. A feature that the server lacks, or the policy denies, is an empty list."""
+        """The items of every page. A feature that the server lacks, or the policy denies, gives an empty list."""
         items: list[Json] = []
         params: Object = {}
         for _ in range(_MAX_PAGES):
@@ -84,7 +83,7 @@ class Client(Peer):
         raise GuardError(f"{method} has more than {_MAX_PAGES:,} pages.")
 
     async def _shake_hands(self) -> None:
-        """`initialize` first, since some servers never answer a method that they do not know."""
+        """Try `initialize` first, since some servers never answer a method that they do not know."""
         hello = {"protocolVersion": revisions.LATEST_LEGACY, "capabilities": {}, "clientInfo": _ABOUT_US}
         try:
             self.handshake = await self.request("initialize", hello)
@@ -96,9 +95,3 @@ class Client(Peer):
             self.handshake = await self.request("server/discover", {})
         else:
             self._inbox.message(encode(messages.notification("notifications/initialized", {})))
-
-
-def list_tools(invocation: Any) -> list[Object]:
-    from mcpguard.app.client import list_tools
-
-    return list_tools(invocation)
