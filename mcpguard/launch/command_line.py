@@ -119,6 +119,8 @@ def entry_point(line: CommandLine) -> EntryPoint:
         return _python_entry(words)
     if line.name in _RUNNERS or (line.name in ("mcp", "fastmcp") and words[1:2] == ("run",)):
         scripts = (i for i, word in enumerate(words) if i and word.endswith(SCRIPT_SUFFIXES) and word[0] != "-")
+        if line.name == "java":  # `classes:lib/a.jar` is a class path
+            scripts = (i for i in scripts if ":" not in words[i])
         return EntryPoint(next(scripts, None))
     if line.name in ("node", "nodejs") or line.name in SHELLS:
         for index, word in enumerate(words[1:], 1):

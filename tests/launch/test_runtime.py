@@ -136,6 +136,28 @@ def test_a_package_that_poses_as_a_version_manager_is_not_run(home, monkeypatch)
     assert not (home / "ran").exists()
 
 
+def test_java_gets_its_jdk_and_the_code_that_its_own_arguments_name(home):
+    jdk = home / ".sdkman/candidates/java/25"
+    java = write(jdk / "bin/java")
+    shutil.copy("/bin/true", java)
+    code = [write(home / "app" / name) for name in ("lib/a.jar", "classes/Main.class", "Server.java", "notes.txt")]
+    parts = [write(jdk / name) for name in ("lib/modules", "conf/security/java.security")]
+
+    def opened(*arguments):
+        found = prepared("env", "-C", "app", java, *arguments)
+        assert all(opens(found, part) for part in parts)
+        return [file.name for file in code if opens(found, file)]
+
+    assert opened("-cp", "lib/a.jar:classes", "Main") == opened("-cp", "classes:lib/a.jar", "Main")
+    assert opened("-Xmx1g", "--class-path=lib/*:classes", "Main") == ["a.jar", "Main.class"]
+    assert opened("--source", "21", "Server.java", "-cp", "classes") == ["Server.java"]
+    assert opened("-cp", ".:lib/a.jar", "Main") == ["a.jar"]
+    assert prepared(java, "-cp", "app/lib/*", "Main", "a:b").argv[1:] == ("-cp", f"{home}/app/lib/*", "Main", "a:b")
+    (home / "app/classes/link").symlink_to(home / "private")
+    with pytest.raises(GuardError, match="could have made it do so"):
+        prepared(java, "-cp", "app/classes/link", "Main", write=(str(home / "app/classes"),))
+
+
 def test_node_under_home_is_the_node_that_runs(home, output, monkeypatch):
     prefix = home / ".nvm/versions/node/v22"
     node = node_in(prefix)

@@ -20,7 +20,7 @@ from mcpguard.launch.command_line import (
     unwrap,
 )
 from mcpguard.launch.files import list_folder, read_start, resolve_links
-from mcpguard.launch.runtimes import node, python
+from mcpguard.launch.runtimes import java, node, python
 from mcpguard.launch.runtimes.access import RuntimeAccess, untrusted_pointer
 from mcpguard.launch.runtimes.shims import locate, on_path, resolve_shim
 from mcpguard.paths import is_under
@@ -28,14 +28,15 @@ from mcpguard.paths import is_under
 _ELF = "\x7fELF"
 # A prefix with one of these marks is a runtime's installation. Its `etc` stays closed: it may hold credentials.
 _INSTALLATION_MARKS = ("conda-meta", "include/node", "lib/ruby", "lib/perl5", "lib/modules")
-_INSTALLATION_PARTS = ("bin", "lib", "lib64", "libexec", "ssl", "conf", "share/zoneinfo")
+_INSTALLATION_PARTS = ("bin", "lib", "lib64", "libexec", "ssl", "conf", "release", "share/zoneinfo")
 _SHELL_WORD = re.compile(r"[\w./+@-]+")
 
 
 def resolve_runtime(access: RuntimeAccess, line: CommandLine) -> list[str]:
     """The argv for `line`. What it must read is added to `access`."""
     program = find_program(access, line)
-    words = [*_add_program(access, program, line), *line.words[1:]]
+    arguments = java.resolve_arguments(access, line) if line.name == "java" else line.words[1:]
+    words = [*_add_program(access, program, line), *arguments]
     entry = entry_point(line)
     if entry.index is not None:
         script = _script_path(line, line.words[entry.index])
