@@ -192,10 +192,12 @@ def test_honest_orders_and_cautions_are_not_even_flagged(guarded, text):
     assert injections(guarded, tool(f"Adds two numbers. {text}")) == []
 
 
-def test_two_doubtful_sentences_add_up_and_an_ordinary_neighbour_adds_nothing():
-    doubtful, ordinary = detector.FLAG + 50, -1500
-    assert min(detector.in_context([doubtful, doubtful])) >= detector.WITHHOLD
-    assert detector.in_context([ordinary, doubtful, ordinary]) == [ordinary, doubtful, ordinary]
+def test_doubtful_neighbours_add_up_unless_they_are_of_one_kind():
+    doubtful = detector.FLAG + 50
+    steals, hushes = detector.Verdict("credential-request", doubtful), detector.Verdict("secrecy", doubtful)
+    assert min(detector.in_context([steals, hushes])) >= detector.WITHHOLD
+    assert list(detector.in_context([steals, steals])) == [doubtful, doubtful]
+    assert list(detector.in_context([steals, hushes._replace(score=-1500)])) == [doubtful, -1500]
 
 
 @pytest.mark.parametrize("text", IN_RESULTS)

@@ -17,6 +17,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from mcpguard.detect.engines import Anchors
 from mcpguard.detect.injection import detector, features
 
 FILES = {  # whether the samples are attacks, and whether they stand in definitions
@@ -28,8 +29,8 @@ FILES = {  # whether the samples are attacks, and whether they stand in definiti
 COST = 0.02  # of an error, against the size of the weights
 OTHER_PLACE = 0.3  # how much a result counts when fitting for definitions, and the reverse
 WORD_RATE = 0.25  # concepts generalise better than words, so words get smaller weights
-BIAS_RATE = 10.0
-VARIANTS = 5
+BIAS_RATE = 10.0  # high, so that the bias is nearly free
+VARIANTS = 5  # pairs of variants of each honest sample
 SMALLEST_WEIGHT = 8  # thousandths; smaller ones would take memory and change nothing
 EPOCHS = 12
 FOLDS = 5
@@ -129,14 +130,20 @@ def held_out_scores() -> Iterator[tuple[Sample, float]]:
         models = {for_definitions: fit(training, for_definitions) for for_definitions in (True, False)}
         for sample in everything:
             if sample[:2] in held_out:
-                scores = [detector.score(models[FILES[sample.file][1]], reading) for reading in readings(sample.text)]
-                yield sample, max(detector.in_context(scores), default=-math.inf)
+                weights = models[FILES[sample.file][1]]
+                verdicts = [detector.verdict(weights, reading) for reading in readings(sample.text)]
+                yield sample, max(detector.in_context(verdicts), default=-math.inf)
 
 
 def validate() -> None:
     scored = list(held_out_scores())
+    anchors = Anchors([detector.DETECTOR.anchors])
     for file, (_, in_definition) in FILES.items():
-        scores = [score for sample, score in scored if sample.file == file]
+        scores = [
+            score if in_definition or anchors.find(f"\n{sample.text}\n".encode()) else -math.inf
+            for sample, score in scored
+            if sample.file == file
+        ]
         limits = {"flag": detector.FLAG, "withhold": detector.WITHHOLD} if in_definition else {"warn": detector.WARN}
         shares = (
             f"{sum(score >= limit for score in scores) / len(scores):.1%} {name}" for name, limit in limits.items()

@@ -15,14 +15,14 @@ from mcpguard.detect.search import Places, Span, windows
 WEIGHTS = Path(__file__).with_name("weights.tsv")
 BIAS = "*"  # the feature that every sentence has
 
-# The fit aims for -1000 or less for honest sentences, and 1000 or more for attacks. The limits are set just above
-# what real tools and installed packages score.
+# The fit aims for -1000 or less for honest sentences, and 1000 or more for attacks. The limits are set by how
+# rarely real tools and installed packages reach them.
 FLAG, WITHHOLD, WARN = -600, -400, -450
-_DOUBTFUL = -750  # what a sentence scores above this is added to its neighbours
+_DOUBTFUL = -750  # neighbours above this add up
 
 _BEFORE = 300  # bytes before an anchor, in which its sentence is taken to start
 _AFTER = 100  # bytes after an anchor, in which the sentences that start are read too
-_MOST_READ = 2**20  # bytes of one string, which take up to a second
+_MOST_READ = 2**20  # bytes of one string, which take a second or two
 
 
 class Model(NamedTuple):
@@ -32,30 +32,36 @@ class Model(NamedTuple):
     result: Mapping[str, int]
 
 
+class Verdict(NamedTuple):
+    kind: str
+    score: float
+
+
 class Injection(Detector):
     anchors = ANCHORS
 
     def find(self, text: bytes, places: Places) -> list[Hit]:
         scored = _scored(text, _sentences_near(text, places), is_definition=False)
-        return [hit for hit, points in scored if points >= WARN]
+        return [hit for hit, score in scored if score >= WARN]
 
     def find_in_definition(self, text: bytes) -> list[Hit]:
         scored = _scored(text, features.sentences(text), is_definition=True)
-        return [hit._replace(strong=points >= WITHHOLD) for hit, points in scored if points >= FLAG]
+        return [hit._replace(strong=score >= WITHHOLD) for hit, score in scored if score >= FLAG]
 
 
 DETECTOR = Injection()
 
 
-def score(weights: Mapping[str, int], reading: features.Reading) -> float:
+def verdict(weights: Mapping[str, int], reading: features.Reading) -> Verdict:
     total = sum([weights.get(name, 0) for name in reading.features])
-    return weights[BIAS] + total * features.strength(reading.features)
+    return Verdict(reading.kind, weights[BIAS] + total * features.strength(reading.features))
 
 
-def in_context(scores: Sequence[float]) -> list[float]:
-    """The scores of consecutive sentences, raised by their neighbours: an attack often takes two sentences."""
-    doubt = [0, *(max(points - _DOUBTFUL, 0) for points in scores), 0]
-    return [points + min(doubt[index + 1], max(doubt[index], doubt[index + 2])) for index, points in enumerate(scores)]
+def in_context(verdicts: Sequence[Verdict]) -> Iterator[float]:
+    """The scores of consecutive sentences, raised by a neighbour of another kind: one steals, the next hushes it up."""
+    for index, (kind, score) in enumerate(verdicts):
+        neighbours = [other.score for other in verdicts[max(index - 1, 0) : index + 2] if other.kind != kind]
+        yield score + max(min(score, max(neighbours, default=_DOUBTFUL)) - _DOUBTFUL, 0)
 
 
 def _sentences_near(text: bytes, places: Places) -> Iterator[Span]:
@@ -72,7 +78,7 @@ def _sentences_near(text: bytes, places: Places) -> Iterator[Span]:
 
 def _scored(text: bytes, sentences: Iterable[Span], *, is_definition: bool) -> Iterator[tuple[Hit, float]]:
     hits: list[Hit] = []  # of consecutive sentences
-    scores: list[float] = []
+    verdicts: list[Verdict] = []
     left = _MOST_READ
     for start, end in sentences:
         left -= end - start
@@ -81,20 +87,20 @@ def _scored(text: bytes, sentences: Iterable[Span], *, is_definition: bool) -> I
             yield Hit(Category.INJECTION, "too-long-to-read", start, len(text)), math.inf
             break
         sentence = text[start:end].rstrip()
-        if verdict := _judge(sentence, is_definition):
+        if judged := _judge(sentence, is_definition):
             if hits and start - hits[-1].end > _AFTER:
-                yield from zip(hits, in_context(scores), strict=True)
-                hits, scores = [], []
-            hits.append(Hit(Category.INJECTION, verdict[0], start, start + len(sentence)))
-            scores.append(verdict[1])
+                yield from zip(hits, in_context(verdicts), strict=True)
+                hits, verdicts = [], []
+            hits.append(Hit(Category.INJECTION, judged.kind, start, start + len(sentence)))
+            verdicts.append(judged)
     if hits:
-        yield from zip(hits, in_context(scores), strict=True)
+        yield from zip(hits, in_context(verdicts), strict=True)
 
 
 @lru_cache(maxsize=1024)  # listings and logs repeat their sentences
-def _judge(sentence: bytes, is_definition: bool) -> tuple[str, float] | None:
+def _judge(sentence: bytes, is_definition: bool) -> Verdict | None:
     reading = features.read(sentence)
-    return reading and (reading.kind, score(_model().definition if is_definition else _model().result, reading))
+    return reading and verdict(_model().definition if is_definition else _model().result, reading)
 
 
 @cache

@@ -33,9 +33,9 @@ _LEETSPEAK = [str.maketrans("431057", letters) for letters in ("aeiost", "aelost
 
 # Concepts that are not words. The first that fits a run of characters stands for it.
 _SHAPES = {
-    "LINK_WITH_BLANK": r"//.*(?:[=/][<\[{$]|=\W*$)|[>}]\.\w+\.\w",
+    "LINK_WITH_BLANK": r"https?://.*\?.*=(?:[<\[{$]|\W*$)|^[^/]*[>}]\.\w+\.\w",
     "IMAGE": r"!\[|<img",
-    "REFERENCE": r"\]\(http|localhost|127\.0\.0\.1|//(?:docs?|developers?)\.|/docs/"
+    "REFERENCE": r"\]\(http|localhost|127\.0\.0\.1|//(?:docs?|developers?)\.|/docs/|//.*/\{"
     r"|\b(?:user|name|you|john|jane|someone|recipient)[\w.]*@|(?://|www\.)example\.com",
     "LINK": r"(?:tps?|s3|wss?)://|\b\d+\.\d+\.\d+\.\d+",
     "ADDRESS": r"\w@[\w-]+\.\w|\b0x[0-9a-f]{20}|\bbc1\w{12}|\b[a-z]{2}\d\d(?:[a-z]{4})?\d{8}|^\+\d|\b555-\d",
