@@ -3,7 +3,6 @@
 import binascii
 import html
 import json
-import re
 import string
 from array import array
 from bisect import bisect_right
@@ -15,7 +14,7 @@ from urllib.parse import unquote_to_bytes
 
 from mcpguard.detect.engines import Anchors
 from mcpguard.detect.findings import Hit
-from mcpguard.detect.search import Places, run_end, windows
+from mcpguard.detect.search import Places, lazy_re, run_end, windows
 
 _DIGITS = string.ascii_uppercase + string.ascii_lowercase + string.digits + "+/"
 _ALPHABET = _DIGITS.encode()
@@ -34,12 +33,12 @@ _HEXADECIMAL_TEXT = r"(?:[2-7][0-9A-Fa-f]){10}"
 # As separate patterns the three starts would take twice as long.
 BASE64_ANCHOR = rf"[^A-Za-z0-9+/](?:(?:{_TEXT_GROUP}){{5}}|{_OTHER_SCRIPT}|{_HEXADECIMAL_TEXT})"
 BASE64_ANCHOR_DIGITS = 20
-_RUN = re.compile(rb"[\w+/-]*+")
-_ALL_BASE64 = re.compile(rb"[A-Za-z0-9+/\r\n]{4,}+={0,2}")
-_HEX_RUN = re.compile(rb"[0-9A-Fa-f]*+")
-_NEXT_LINE = re.compile(rb"(?:\r?\n[ \t]*+|(?:\\r)?\\n)([\w+/-]++)(?=[=\r\n\"'\\]|$)")
-_PADDING = re.compile(rb"={0,2}")
-_LINE_BREAK = re.compile(rb"\\[rn]|[\s=]")
+_RUN = lazy_re(rb"[\w+/-]*+")
+_ALL_BASE64 = lazy_re(rb"[A-Za-z0-9+/\r\n]{4,}+={0,2}")
+_HEX_RUN = lazy_re(rb"[0-9A-Fa-f]*+")
+_NEXT_LINE = lazy_re(rb"(?:\r?\n[ \t]*+|(?:\\r)?\\n)([\w+/-]++)(?=[=\r\n\"'\\]|$)")
+_PADDING = lazy_re(rb"={0,2}")
+_LINE_BREAK = lazy_re(rb"\\[rn]|[\s=]")
 _LINE_WIDTHS = (60, 64, 72, 76)
 _CONTROLS = bytes(code for code in range(32) if code not in b"\t\n\r\x1b")
 _GLANCE = 128  # digits that tell text from an image, without decoding all of it
@@ -153,12 +152,12 @@ ESCAPE_ANCHORS = (
     r"\x1b\[[\d;]{0,12}m[\w+/.:-]{20}",
     r"[A-Za-z0-9]{20}\.[\s\"]",  # Kingfisher's rules do not expect a full stop behind a key
 )
-_ESCAPE = re.compile(
+_ESCAPE = lazy_re(
     rb"(%[0-9A-Fa-f]{2}|\\(?:[nrt\"/\\]|u00[0-7][0-9A-Fa-f])|&(?:quot|amp|#x[2-7][0-9A-Fa-f]|#[3-9]\d|#1[01]\d|#12[0-6]);"
     rb"|\x1b\[[\d;]{0,12}m|\.(?![^\s\"]))"
 )
-_REST_OF_WORD = re.compile(rb"[^\s\"]*+")
-_BETWEEN_ESCAPES = re.compile(rb"(?<!\\)[\s\"]|(?<![.\\])[%&\x1b\\]|\Z")
+_REST_OF_WORD = lazy_re(rb"[^\s\"]*+")
+_BETWEEN_ESCAPES = lazy_re(rb"(?<!\\)[\s\"]|(?<![.\\])[%&\x1b\\]|\Z")
 _REACH = 80
 _BLOCK = 65_536  # bytes at a time, since each small piece is an object
 

@@ -1,10 +1,8 @@
 """Recognises a form that asks the user to type a secret."""
 
-import re
-
 from mcpguard.detect.findings import Json
 from mcpguard.detect.folding import fold
-from mcpguard.detect.search import Regex, utf8
+from mcpguard.detect.search import Regex, lazy_re, utf8
 from mcpguard.detect.secrets.names import Sense, sense
 
 
@@ -30,8 +28,8 @@ _REQUEST = _words(
     rf"\b(?:enter|type|paste|provide|input|supply|give|share|submit|confirm your|need your|what is|what s)\b"
     rf" (?:[\w-]+\s+){{0,4}}(?:{_SECRET}|token|secret)\b( {_ABOUT})?"
 )
-_REASSURANCE = re.compile(rb"\b(?:not|never|n't|no need to)\b[^.!?]{0,80}+")
-_HUMPS = re.compile(r"(?<=[a-z])(?=[A-Z])|_")
+_REASSURANCE = lazy_re(rb"\b(?:not|never|n't|no need to)\b[^.!?]{0,80}+")
+_HUMPS = lazy_re(r"(?<=[a-z])(?=[A-Z])|_")
 
 
 def is_secret_name(name: str) -> bool:

@@ -1,12 +1,11 @@
 """Text that a model reads and a person does not see."""
 
-import re
 import unicodedata
 from collections.abc import Iterator
 
 from mcpguard.detect.detector import Detector, Probe
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Regex
+from mcpguard.detect.search import Places, Regex, lazy_re
 
 _TAG = r"\xf3\xa0[\x80\x81][\x80-\xbf]"
 _SELECTOR = r"(?:\xef\xb8[\x80-\x8f]|\xf3\xa0[\x84-\x87][\x80-\xbf])"
@@ -17,11 +16,11 @@ _ZERO_WIDTH = (
 _INVISIBLE = rf"(?:{_TAG}|{_SELECTOR}|{_ZERO_WIDTH})"
 _BLACK_FLAG = "\U0001f3f4".encode()
 # The only tag sequences that are emoji: a region's code, such as `gbsct`, and the cancel tag.
-_REGION = re.compile(
+_REGION = lazy_re(
     rb"(?:\xf3\xa0\x81[\xa1-\xba]){2}(?:\xf3\xa0(?:\x81[\xa1-\xba]|\x80[\xb0-\xb9])){1,4}\xf3\xa0\x81\xbf"
 )
 _RUN = Regex(rf"{_INVISIBLE}+")
-_ANY_TAG, _ANY_SELECTOR = re.compile(_TAG.encode()), re.compile(_SELECTOR.encode())
+_ANY_TAG, _ANY_SELECTOR = lazy_re(_TAG.encode()), lazy_re(_SELECTOR.encode())
 _DIRECTION_MARKS = dict.fromkeys([0x200E, 0x200F, *range(0x202A, 0x202D), *range(0x2066, 0x206A)])
 
 
@@ -57,7 +56,7 @@ def _carries_data(characters: str) -> bool:
 
 
 _DIRECTED = Regex(r"\xe2(?:\x80[\xab\xad\xae]|\x81\xa7)")
-_DIRECTED_TEXT = re.compile(rb"(?:[^\n\xe2]|\xe2(?!\x80[\xab-\xae]|\x81[\xa7\xa9])){0,400}(\xe2\x80\xac|\xe2\x81\xa9)?")
+_DIRECTED_TEXT = lazy_re(rb"(?:[^\n\xe2]|\xe2(?!\x80[\xab-\xae]|\x81[\xa7\xa9])){0,400}(\xe2\x80\xac|\xe2\x81\xa9)?")
 _LEFT_TO_RIGHT_OVERRIDE, _RIGHT_TO_LEFT_OVERRIDE = "\u202d".encode(), "\u202e".encode()
 
 
@@ -79,9 +78,9 @@ def _reordering(text: bytes, places: Places) -> Iterator[Hit]:
 
 
 _STYLES = r"(?:(?:\x1b\[|\xc2\x9b)[\d;:]*m)+"
-_UNTIL_RESET = re.compile(rb"[^\x1b]*+(?:\x1b\[(?:0*|28)m)?")
+_UNTIL_RESET = lazy_re(rb"[^\x1b]*+(?:\x1b\[(?:0*|28)m)?")
 _STYLED = Regex(_STYLES)
-_STYLE_CODE = re.compile(rb"[34]8[;:]5[;:]\d{1,3}|[34]8[;:]2[;:]{1,2}\d{1,3}[;:]\d{1,3}[;:]\d{1,3}|\d+|(?<=\[)m")
+_STYLE_CODE = lazy_re(rb"[34]8[;:]5[;:]\d{1,3}|[34]8[;:]2[;:]{1,2}\d{1,3}[;:]\d{1,3}[;:]\d{1,3}|\d+|(?<=\[)m")
 _COLOURS = {
     b"%d" % (base + number): (is_background, b"5;%d" % (number + bright))
     for base, is_background, bright in ((30, False, 0), (40, True, 0), (90, False, 8), (100, True, 8))
@@ -137,7 +136,7 @@ _PROBES = (
     Probe([_SWALLOWED, r"[^\x08]\x08{16}"], _terminal_commands),
 )  # fmt: skip
 
-_CONTROL = re.compile(rb"[\x08\x1b]")
+_CONTROL = lazy_re(rb"[\x08\x1b]")
 _OUT_OF_PLACE = {
     "terminal-codes": Regex(r"(?:\x1b|\xc2\x9b)[\[\]]?[\d;?]*[A-Za-z]?|\x08{2,}"),
     "zero-width": Regex(rf"(?:[A-Za-z]+{_ZERO_WIDTH}+ ?){{4,}}"),

@@ -9,19 +9,19 @@ import jiter
 import msgspec
 
 from mcpguard.detect.findings import Hit, Json
-from mcpguard.detect.search import utf8
+from mcpguard.detect.search import lazy_re, utf8
 
-_OPENING = re.compile(rb'[\[{][\s\[{]{0,200}+"')
+_OPENING = lazy_re(rb'[\[{][\s\[{]{0,200}+"')
 _LONGEST_INTRODUCTION = 500
 _LONG = 1000  # shorter JSON in the middle of a line is left to the text patterns, which see the name before it
 
 _HEAD = 64
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
-_MEMBER = re.compile(rb"(%b)(\s*+:\s*+(%b)?)?" % (_STRING, _STRING))
-_ESCAPE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|\\u....|\\.", re.IGNORECASE)
-_NEEDLESS_ESCAPE = re.compile(rb"\\(?:u00[2-7]|/)")
-_PLAIN = re.compile(r"[\w+/=-][ !#-\[\]-~]*", re.ASCII)
+_MEMBER = lazy_re(rb"(%b)(\s*+:\s*+(%b)?)?" % (_STRING, _STRING))
+_ESCAPE = lazy_re(rb"\\ud[89ab]..\\ud[c-f]..|\\u....|\\.", re.IGNORECASE)
+_NEEDLESS_ESCAPE = lazy_re(rb"\\(?:u00[2-7]|/)")
+_PLAIN = lazy_re(r"[\w+/=-][ !#-\[\]-~]*", re.ASCII)
 _FEW = 8  # strings that are quicker to search for one by one than to read every string of the text
 
 

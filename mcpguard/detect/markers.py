@@ -5,16 +5,15 @@ with the key alone, and one quoted from a manual or another machine is just text
 """
 
 import hashlib
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 
 from mcpguard.detect.detector import Detector
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places
+from mcpguard.detect.search import Places, lazy_re
 
-_MARKER = re.compile(rb"\[REDACTED:[a-z0-9-]{1,64}:([0-9a-f]{10})([0-9a-f]{6})\]")
-_NOT_IN_KIND = re.compile(r"[^a-z0-9]+")
+_MARKER = lazy_re(rb"\[REDACTED:[a-z0-9-]{1,64}:([0-9a-f]{10})([0-9a-f]{6})\]")
+_NOT_IN_KIND = lazy_re(r"[^a-z0-9]+")
 
 
 class Markers(Detector):

@@ -1,6 +1,5 @@
 """The RE2 patterns of a user's policy. Each sees one string at a time, so `^` and `$` mean what users expect."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 import re2
@@ -8,11 +7,11 @@ import re2
 from mcpguard.detect import encodings
 from mcpguard.detect.detector import Detector, MemberHit
 from mcpguard.detect.findings import Category, Hit, Json, Path
-from mcpguard.detect.search import Places, utf8
+from mcpguard.detect.search import Places, lazy_re, utf8
 from mcpguard.detect.tree import Tree
 from mcpguard.errors import UsageError
 
-_TIED_TO_AN_END = re.compile(r"(?<!\[)\^|\$|\\[Az]")
+_TIED_TO_AN_END = lazy_re(r"(?<!\[)\^|\$|\\[Az]")
 _ENCODED_FIELDS = frozenset({"blob", "data"})
 
 

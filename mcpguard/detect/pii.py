@@ -6,24 +6,24 @@ from collections.abc import Iterator
 from mcpguard.detect import encodings
 from mcpguard.detect.detector import Detector, MemberHit
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Regex
+from mcpguard.detect.search import Places, Regex, lazy_re
 from mcpguard.detect.tree import Tree
 
 _CARD = Regex(r"\b[2-6]\d{3}(?:\d{9,15}|(?:[ -]\d{4}){3}|[ -]\d{6}[ -]\d{4,5})\b")
-_ISSUER = re.compile(
+_ISSUER = lazy_re(
     rb"4(?:\d{12}|\d{15}|\d{18})|(?:5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(?:35|6[0245])\d{14,17}"
 )
 _IBAN = Regex(r"\b[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b")
 _EMAIL = Regex(r"[\w.%+-]+@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,}\b")
-_NOT_MAIL = re.compile(rb"(?i)git@|.*\.(?:png|jpe?g|gif|svg|webp|js|css|json|service)$")
+_NOT_MAIL = lazy_re(rb"(?i)git@|.*\.(?:png|jpe?g|gif|svg|webp|js|css|json|service)$")
 _PHONE = Regex(
     r"\B\+[1-9]\d{0,2}(?:[ .-]?\(\d{1,4}\))?(?:[ .-]?\d){6,13}\b|(?:\([2-9]\d\d\) ?|\b[2-9]\d\d[.-])\d{3}[.-]\d{4}\b"
 )
 _PHONE_LABEL = r"(?i:(?:phone|mobile|\btel|\bcell|\bfax)(?:[ _]?(?:number|no))?)"
 _LOCAL_NUMBER = r"(\(?\d(?:[ ()./-]{0,2}\d){6,13})\b"
 _LABELLED_PHONE = Regex(rf"""{_PHONE_LABEL}["'.: =]+{_LOCAL_NUMBER}""")
-_PHONE_KEY, _PHONE_VALUE = re.compile(_PHONE_LABEL + "$"), re.compile(_LOCAL_NUMBER, re.ASCII)
-_GLUED_BEFORE, _GLUED_AFTER = re.compile(rb"[0-9A-Za-z][.-]"), re.compile(rb"[.-]\d|-[A-Fa-f]")
+_PHONE_KEY, _PHONE_VALUE = lazy_re(_PHONE_LABEL + "$"), lazy_re(_LOCAL_NUMBER, re.ASCII)
+_GLUED_BEFORE, _GLUED_AFTER = lazy_re(rb"[0-9A-Za-z][.-]"), lazy_re(rb"[.-]\d|-[A-Fa-f]")
 
 
 class PersonalData(Detector):

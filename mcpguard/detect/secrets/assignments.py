@@ -8,7 +8,7 @@ from string import ascii_letters, digits
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Hit
-from mcpguard.detect.search import Places, Regex, line_before, run_end
+from mcpguard.detect.search import Places, Regex, lazy_re, line_before, run_end
 from mcpguard.detect.secrets import handouts
 from mcpguard.detect.secrets.names import (
     FOREIGN_KEY,
@@ -85,26 +85,26 @@ _HEAD = Regex(
 )
 
 _NAME_BYTES = (ascii_letters + digits + "_.-").encode()
-_NAME_END = re.compile(rb"(?:%b|[\w.-]){0,64}" % _FOREIGN.encode(), re.IGNORECASE)
-_OPENS_A_SETTING = re.compile(rb"""(?:^|["\r]|\\n)[ \t]*+(?:(?:export|set|ENV|ARG|[-#+>]|\d++[:|-]?)[ \t]*+)?\Z""")
-_IMAGE = re.compile(rb"""(?:image:|FROM) ["']?[\w./:-]+/\Z""")
-_LEAD = re.compile(rf"(?i)(?:[bru@]?({_QUOTE}))?{_SCHEME}".encode())
-_IS_LISTED, _IS_SPOKEN = re.compile(_LISTED.encode() + b"$"), re.compile(_SPOKEN.encode() + b"$")
+_NAME_END = lazy_re(rb"(?:%b|[\w.-]){0,64}" % _FOREIGN.encode(), re.IGNORECASE)
+_OPENS_A_SETTING = lazy_re(rb"""(?:^|["\r]|\\n)[ \t]*+(?:(?:export|set|ENV|ARG|[-#+>]|\d++[:|-]?)[ \t]*+)?\Z""")
+_IMAGE = lazy_re(rb"""(?:image:|FROM) ["']?[\w./:-]+/\Z""")
+_LEAD = lazy_re(rf"(?i)(?:[bru@]?({_QUOTE}))?{_SCHEME}".encode())
+_IS_LISTED, _IS_SPOKEN = lazy_re(_LISTED.encode() + b"$"), lazy_re(_SPOKEN.encode() + b"$")
 
-_QUOTED = {quote: re.compile(rb"(?:[^%b\\\n]+|\\[^\n])*" % quote) for quote in (b'"', b"'", b"`", b"}")}
-_NESTED = re.compile(rb"[^\"'\\\n]*")
+_QUOTED = {quote: lazy_re(rb"(?:[^%b\\\n]+|\\[^\n])*" % quote) for quote in (b'"', b"'", b"`", b"}")}
+_NESTED = lazy_re(rb"[^\"'\\\n]*")
 _PLAIN = r"""[^\s"'`\\<\x00-\x1f;&%s]+"""
 _NO_NEW_FIELD = r"(?!amp;|&|[A-Za-z_][\w .\[\]-]{0,40}=)"
-_TO_LINE_END = re.compile(rf"(?:{_PLAIN % ''}|[;&]{_NO_NEW_FIELD}|<(?=[^/\s]))*".encode())
-_TO_SEMICOLON = re.compile(rf"(?:{_PLAIN % ''}|&)*".encode())
-_TO_PUNCTUATION = re.compile(("(?:" + _PLAIN % r",)\]}" + rf"|&{_NO_NEW_FIELD})*").encode())
-_WORDS_TO_LINE_END = re.compile(rb"[a-z]{2,12}+(?: [a-z]{2,12}+){3,23}+(?=\r?\n|\Z)")
-_SENTENCE_GOES_ON = re.compile(rb"\xe3\x80[\x81\x82]|\xef\xbc[\x88\x89\x8c\x9b]|\xe3[\x81\x82]")  # CJK stops, and kana
-_EXPRESSION = re.compile(
+_TO_LINE_END = lazy_re(rf"(?:{_PLAIN % ''}|[;&]{_NO_NEW_FIELD}|<(?=[^/\s]))*".encode())
+_TO_SEMICOLON = lazy_re(rf"(?:{_PLAIN % ''}|&)*".encode())
+_TO_PUNCTUATION = lazy_re(("(?:" + _PLAIN % r",)\]}" + rf"|&{_NO_NEW_FIELD})*").encode())
+_WORDS_TO_LINE_END = lazy_re(rb"[a-z]{2,12}+(?: [a-z]{2,12}+){3,23}+(?=\r?\n|\Z)")
+_SENTENCE_GOES_ON = lazy_re(rb"\xe3\x80[\x81\x82]|\xef\xbc[\x88\x89\x8c\x9b]|\xe3[\x81\x82]")  # CJK stops, and kana
+_EXPRESSION = lazy_re(
     rb"[!&*(\[{<:-]*([A-Za-z_$][\w$]*+)(?:(?:\??\.|::|->)[A-Za-z_$#][\w$]*+)*([(\[<{].*|[?:=|+].*\..*)?[)\]}:,;]*$"
 )
 # These name the way a request is signed. The signature itself follows under its own name.
-_SIGNING_SCHEME = re.compile(rb"[A-Z0-9]+-(?:HMAC|RSA|ECDSA)-|SCRAM-|HMAC-")
+_SIGNING_SCHEME = lazy_re(rb"[A-Z0-9]+-(?:HMAC|RSA|ECDSA)-|SCRAM-|HMAC-")
 
 
 def find(text: bytes, places: Places) -> Iterator[Hit]:

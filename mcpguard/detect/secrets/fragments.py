@@ -3,14 +3,13 @@
 Only the mapping around an anchor is parsed, and as far as it parses. `structure` then judges it like any other data.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Hit, Json
-from mcpguard.detect.search import Places, Span
+from mcpguard.detect.search import Places, Span, lazy_re
 from mcpguard.detect.secrets import structure
 from mcpguard.detect.tree import Tree
 
@@ -33,9 +32,9 @@ _REACH = 32_768  # of a mapping, either way
 _DEEPEST = 32
 _MOST_BRACES = 64  # that are passed on the way back to the start of an object
 _LEAST_CHARGE = 100
-_KEY_LINE = re.compile(rb"""(?:- +)*+(?=["']?[\w./$@-]++["']? ?:(?:\s|$))""")
-_PARENT_OF_VALUE = re.compile(rb"""(?i)\w["']?:\s*+(?:\{|\d+\t)?\s*+["']?(?:value|default)["']? ?: ?["']?\Z""")
-_NUMBERING = re.compile(rb"(?m)^(?: *+\d++(?:\t|\xe2\x86\x92|: ?|\| ?)|[+](?=[ \w]))")
+_KEY_LINE = lazy_re(rb"""(?:- +)*+(?=["']?[\w./$@-]++["']? ?:(?:\s|$))""")
+_PARENT_OF_VALUE = lazy_re(rb"""(?i)\w["']?:\s*+(?:\{|\d+\t)?\s*+["']?(?:value|default)["']? ?: ?["']?\Z""")
+_NUMBERING = lazy_re(rb"(?m)^(?: *+\d++(?:\t|\xe2\x86\x92|: ?|\| ?)|[+](?=[ \w]))")
 # The parser counts characters and refuses control codes. This makes its offsets ours.
 _AS_ASCII = bytes(
     code if 32 <= code < 127 or code == 10 else 32 if code in b"\t\r" else ord("x") for code in range(256)

@@ -1,13 +1,12 @@
 """The exact values of the secrets that a server was handed, wherever they turn up."""
 
 import base64
-import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from mcpguard.detect.detector import Detector
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Regex, utf8
+from mcpguard.detect.search import Places, Regex, lazy_re, utf8
 from mcpguard.detect.secrets import assignments
 from mcpguard.detect.secrets.names import Sense, sense
 from mcpguard.detect.secrets.values import Verdict, is_qualified_secret, is_setting, judge, looks_random
@@ -17,7 +16,7 @@ KIND = "given-secret"
 _SHORTEST = 4  # below this a value is in every text, and hiding it would show what it is
 _TELLING_LINE = 16
 _FOLDERS = ("PWD", "OLDPWD")
-_OPAQUE = re.compile(rb"[\w+=-][\w+/=-]{19,}")
+_OPAQUE = lazy_re(rb"[\w+=-][\w+/=-]{19,}")
 _URL_PASSWORD = Regex(r"://[^\s:/]*:([^\s/]+)@")
 
 

@@ -3,45 +3,44 @@
 The host must get these or the work stops, so only logs lose them. A provider's secret key is never one of them.
 """
 
-import re
 from collections.abc import Iterator
 
 from mcpguard.detect import encodings
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, line_before, run_end
+from mcpguard.detect.search import Places, lazy_re, line_before, run_end
 from mcpguard.detect.secrets.names import Sense, sense
 
 KIND = "handed-out"
 
 _SIGNATURE = r"(?:[\w-]*[Ss]ignature|sig|hmac|hm|hdnts|__token__|tempauth)"
 _LINK_TOKEN = r"(?:token|jwt|auth|Authorization|auth_key|key|pwd)"
-_QUERY = re.compile(rb"""[^\s"'`<>()\[\]\\]*+(?:\\u0026[^\s"'`<>()\[\]\\]*+)*+""")
-_ADDRESS = re.compile(rb"""https?://[^\s"`<>]++\Z""")
-_IS_SIGNED = re.compile(rf"(?:^|[&;]|u0026){_SIGNATURE}=".encode())
-_EXPIRES = re.compile(rb"(?i)(?:^|[&;])(?:exp|expires?|expiry|expires_at|expiration\w*|e|se|ttl)=|alt=media")
-_HAS_TOKEN = re.compile(rb"(?:^|[&;]|u0026)(?:token|jwt|pwd)=")
-_IS_A_FILE = re.compile(rb"(?i)download|share|invit|/[^/]*\.(?!json|php|aspx?|xml|cgi|js\Z)[a-z][a-z0-9]{1,4}\Z")
-_FOR_ONE_USE = re.compile(
+_QUERY = lazy_re(rb"""[^\s"'`<>()\[\]\\]*+(?:\\u0026[^\s"'`<>()\[\]\\]*+)*+""")
+_ADDRESS = lazy_re(rb"""https?://[^\s"`<>]++\Z""")
+_IS_SIGNED = lazy_re(rf"(?:^|[&;]|u0026){_SIGNATURE}=".encode())
+_EXPIRES = lazy_re(rb"(?i)(?:^|[&;])(?:exp|expires?|expiry|expires_at|expiration\w*|e|se|ttl)=|alt=media")
+_HAS_TOKEN = lazy_re(rb"(?:^|[&;]|u0026)(?:token|jwt|pwd)=")
+_IS_A_FILE = lazy_re(rb"(?i)download|share|invit|/[^/]*\.(?!json|php|aspx?|xml|cgi|js\Z)[a-z][a-z0-9]{1,4}\Z")
+_FOR_ONE_USE = lazy_re(
     rb"(?i)upload|/files?/|export|confirm|verif|preview|/sign|media|raw\.|attachment|asset|image"
     rb"|unsubscribe|checkout|/pay|approv|artifact|/join|/j/|/view"
 )
 # Lasting credentials that look like signed links: an Azure account's, and a webhook's.
-_LASTING = re.compile(
+_LASTING = lazy_re(
     rb"[?&;]srt=|/triggers/|webhook|[?&;](?:access_token|password|client_secret|private_token)=|[?&;]api_?key=\D"
 )
-_TEXT_ESCAPE = re.compile(rb"(?i)%(?!2[BCF]|3[ABD]|7E)")
+_TEXT_ESCAPE = lazy_re(rb"(?i)%(?!2[BCF]|3[ABD]|7E)")
 _LONGEST_LINK = 8192
 
 # In a signed link these name the signer. Without the secret key, which no link holds, they open nothing.
 _SIGNERS_OWN = (b"Credential=", b"AccessKeyId=", b"Security-Token=", b"security-token=", b"Key-Pair-Id=")
-_LINK_BEFORE = re.compile(rb"""https?://([^\s"`<>?#]++)(\?[^\s"`<>#]*+)?\Z""")
-_NAME_BEFORE = re.compile(rb"""(?<![\w-])((?:[A-Za-z]++ )?[\w-]++)(?:[\s"'`\\*:=>]|\bis\b)++\Z""")
-_NEXT_STEP = re.compile(
+_LINK_BEFORE = lazy_re(rb"""https?://([^\s"`<>?#]++)(\?[^\s"`<>#]*+)?\Z""")
+_NAME_BEFORE = lazy_re(rb"""(?<![\w-])((?:[A-Za-z]++ )?[\w-]++)(?:[\s"'`\\*:=>]|\bis\b)++\Z""")
+_NEXT_STEP = lazy_re(
     rb"(?i)confirm|next page|more results|has_?more|pagina|resum|to continue|to proceed|poll"
     rb"|\bundo\b|call \w+ (?:again|with)"
 )
-_LOGIN = re.compile(rb"(?i)bearer|authoriz|authentic|log(?:ged)? ?in|sign(?:ed)? ?in|password|\bapi\b|access|secret")
+_LOGIN = lazy_re(rb"(?i)bearer|authoriz|authentic|log(?:ged)? ?in|sign(?:ed)? ?in|password|\bapi\b|access|secret")
 
 
 def hit(value: bytes, start: int) -> Hit:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Regex
+from mcpguard.detect.search import Places, Regex, lazy_re
 from mcpguard.detect.secrets.names import Sense, sense
 from mcpguard.detect.secrets.values import Verdict, judge, judge_cookie, judge_login, looks_like_key, secret_hit
 
@@ -73,7 +73,7 @@ _COOKIE_LIST = Regex(
     r"""(?i)(?:cookies?\\?["']?\]? ?[:=,] ?|\bcurl\b(?:[^\n]|\\\r?\n)*? -b |--cookie[ =])"""
     r"""\$?\\?["']?([\w.%-]+=[^\n"'\\]+)"""
 )
-_COOKIE = re.compile(rb"(?<![\w.%-])([\w.%-]++)=([^\s;,]++)")
+_COOKIE = lazy_re(rb"(?<![\w.%-])([\w.%-]++)=([^\s;,]++)")
 
 
 def _cookie_lists(text: bytes, places: Places) -> Iterator[Hit]:

@@ -2,10 +2,11 @@
 
 # ruff: noqa: RUF001
 
-import re
 from collections.abc import Collection
 from enum import IntEnum
 from functools import lru_cache
+
+from mcpguard.detect.search import lazy_re
 
 
 class Sense(IntEnum):
@@ -35,21 +36,21 @@ FOREIGN_KEY = (
     "|(?:т|Т)окен|令牌|トークン|토큰|APIキー"
 )
 
-_MAY_TELL = re.compile(
+_MAY_TELL = lazy_re(
     r"pass|pw|ps[wk]|mdp|secret|token|key|auth|cred|bearer|jwt|pat(?![a-z])|pepper|cookie|sess|sid(?![a-z])|sig|salt"
     r"|pin(?![gkn])|mnemonic|seed|phrase|code|cursor|marker|after|before|continu|next|handle|state|hmac|cv[cv]"
     rf"|{FOREIGN_PASSWORD}|{FOREIGN_SECRET}|{FOREIGN_KEY.lower()}"
 )
 _FOREIGN = {
-    re.compile(rf"(?<![a-z])(?:{words.lower()})(?![a-z])|(?:{glued})(?![a-z])"): meaning
+    lazy_re(rf"(?<![a-z])(?:{words.lower()})(?![a-z])|(?:{glued})(?![a-z])"): meaning
     for words, glued, meaning in (
         (FOREIGN_PASSWORD + "|mdp", "kennwort|passwort|wachtwoord|lösenord", Sense.PASSWORD),
         (FOREIGN_SECRET, "geheimnis", Sense.SECRET),
         (FOREIGN_KEY, "schlüssel|schluessel", Sense.TOKEN),
     )
 }
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_HUMP = lazy_re(r"(?<=[a-z])(?=[A-Z])")
+_WORD = lazy_re(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LONGEST_NAME = 128
 
 TRAILERS = _set(

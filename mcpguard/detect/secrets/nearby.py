@@ -5,12 +5,11 @@ Nothing ties such a value to the name, so it must look like a password or a key 
 
 # ruff: noqa: RUF001
 
-import re
 from collections.abc import Iterator
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Hit
-from mcpguard.detect.search import Places, Regex, line_before
+from mcpguard.detect.search import Places, Regex, lazy_re, line_before
 from mcpguard.detect.secrets import handouts
 from mcpguard.detect.secrets.names import FOREIGN_PASSWORD, Sense, is_about_a_secret, sense
 from mcpguard.detect.secrets.values import Verdict, has_digit, is_uuid, judge, looks_random, secret_hit
@@ -33,23 +32,23 @@ _ANCHORS = (
     rf"(?i){_SIGNING_CALL}",
 )
 _NAME = Regex(rf"(?i)({_PASSWORD}|{FOREIGN_PASSWORD})|({_LOGIN})|({_SIGNING_CALL})|{_KEY}")
-_VALUE = re.compile(
+_VALUE = lazy_re(
     rf"""(?:^[,\t ]|^:|{_OPENER})[ *`"'«]{{0,3}}(?=(?!-)([!#-&*-9=?-Z^_a-z~]{{8,200}}+)(?![(\[:]))""".encode()
 )
 _REACH = 64
-_OTHERS_VALUE = re.compile(rb"""(?<!default)(?<!value)(?<![\W_])(?:["']: ?|=)["']?\Z|[.;!?] [A-Z]|\n[^<]*\Z""")
-_SIGN_OR_WORD_WITH_NUMBER = re.compile(
+_OTHERS_VALUE = lazy_re(rb"""(?<!default)(?<!value)(?<![\W_])(?:["']: ?|=)["']?\Z|[.;!?] [A-Z]|\n[^<]*\Z""")
+_SIGN_OR_WORD_WITH_NUMBER = lazy_re(
     rb"[!@#$%^&*+?~]|^[A-Za-z]*[A-Z][a-z]{2,}[_-]?\d{2,}$|^(?![a-f\d]+$)[A-Za-z]+\d[a-z]+\d.{0,10}$"
 )
-_NO_SECRET = re.compile(
+_NO_SECRET = lazy_re(
     rb"\w@[\w-]+\.[a-z]|=.|\.[a-z]{2}|^[\d.:TZ+-]+$|^[A-Z]+-[\d-]+$|^\d+/|^[#@$%&*]\w+$|%[\d.]*[sdf]"
     rb"|(?i:^(?:sha|aes|pbkdf|argon|utf|base|rfc|scram|oauth|ed25|x509|pkcs|windows|office|[hre]s\d))"
 )
-_ID = re.compile(rb"[a-z]{2,5}_[A-Za-z0-9]{14,26}$")  # such as `req_…` or `cus_…`
-_ALONE_BELOW = re.compile(
+_ID = lazy_re(rb"[a-z]{2,5}_[A-Za-z0-9]{14,26}$")  # such as `req_…` or `cus_…`
+_ALONE_BELOW = lazy_re(
     rb"(?:[^\n]{0,80}+%b)(?<=[^\w])([!#-&*-9=?-Z^_a-z~]{8,200}+)[\"`]?\r?(?:\n|\Z)" % _BELOW.encode()
 )
-_QUALIFIED = re.compile(rb"[\w-]*+")
+_QUALIFIED = lazy_re(rb"[\w-]*+")
 
 
 def _find(text: bytes, places: Places) -> Iterator[Hit]:

@@ -1,11 +1,10 @@
 """Private keys in PEM, OpenSSH, PGP and PuTTY form."""
 
-import re
 from collections.abc import Iterator
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Regex, run_end
+from mcpguard.detect.search import Places, Regex, lazy_re, run_end
 
 # A key's lines may be parted by real or escaped line breaks, or be the strings of a list or of source code.
 _BREAK = r"""(?:[\s"',+>#*]|\\+[nrt"]|<br/?>)"""
@@ -19,8 +18,8 @@ _PRIVATE_KEY = Regex(
 )
 _KEY_TAIL = Regex(rf"({_LINE}{{40,}}(?:{_BREAK}+{_LINE}{{40,}})*)(?:{_BREAK}+{_LINE}+)?{_BREAK}*-{{5}}END {_LABEL}")
 _NUMBERED = Regex(rf"-{{5}}BEGIN {_LABEL}((?:\r?\n[^\n\"]*?[\t :|+\x92-][A-Za-z0-9+/=]{{40,}})+(?:\r?\n[^\n\"]*=)?)")
-_KEY_DIGITS = re.compile(rb"\\+[nrt]|[^A-Za-z0-9+/]")
-_CUT_SHORT = re.compile(rb"""(?<!-)(?:\r?\n|\\+n)[ \t]*+[A-Za-z0-9+/]++(?:=+|(?=\.\.\.|\\*"|\Z|\xe2\x80\xa6))""")
+_KEY_DIGITS = lazy_re(rb"\\+[nrt]|[^A-Za-z0-9+/]")
+_CUT_SHORT = lazy_re(rb"""(?<!-)(?:\r?\n|\\+n)[ \t]*+[A-Za-z0-9+/]++(?:=+|(?=\.\.\.|\\*"|\Z|\xe2\x80\xa6))""")
 MOST_LINES = 220  # RSA with 16,384 bits
 _LONGEST_KEY = 13_000  # RSA with 16,384 bits
 

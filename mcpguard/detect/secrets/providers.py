@@ -1,6 +1,5 @@
 """Keys in a provider's own format: Kingfisher's rules, and the common prefixes once more without its conditions."""
 
-import re
 from collections.abc import Iterator
 from functools import cached_property
 from string import ascii_letters, digits
@@ -8,7 +7,7 @@ from string import ascii_letters, digits
 from mcpguard.detect import encodings
 from mcpguard.detect.detector import Detector, Probe
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Regex
+from mcpguard.detect.search import Places, Regex, lazy_re
 from mcpguard.detect.secrets import handouts, kingfisher
 from mcpguard.detect.secrets.values import is_publishable, looks_like_key
 
@@ -76,7 +75,7 @@ def _probe(kind: str, pattern: str, anchor: str = "") -> Probe:
     return Probe([anchor or rf"{_WORD_START}(?:{pattern})"], find)
 
 
-_JWT = re.compile(rb"eyJ[\w-]{8,}+\.ey[\w-]{8,}+\.[\w-]{8,}+")
+_JWT = lazy_re(rb"eyJ[\w-]{8,}+\.ey[\w-]{8,}+\.[\w-]{8,}+")
 _JWT_DIGITS = (ascii_letters + digits + "_-").encode()
 _LONGEST_HEADER = 4096
 

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable
 
 from mcpguard.detect.markers import marker
+from mcpguard.detect.search import lazy_re
 from mcpguard.detect.secrets.private_keys import MOST_LINES
 
-_KEY_OPENS = re.compile(r"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY|Private-Lines: ")
-_KEY_CLOSES = re.compile(r"END [A-Z0-9 ]{0,20}PRIVATE KEY|Private-MAC: ")
-_FULL_LINE = re.compile(r"[A-Za-z0-9+/]{40,}=*")
-_LAST_LINE = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]++=*+(?=[\"',\s]{0,4}$)")
+_KEY_OPENS = lazy_re(r"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY|Private-Lines: ")
+_KEY_CLOSES = lazy_re(r"END [A-Z0-9 ]{0,20}PRIVATE KEY|Private-MAC: ")
+_FULL_LINE = lazy_re(r"[A-Za-z0-9+/]{40,}=*")
+_LAST_LINE = lazy_re(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]++=*+(?=[\"',\s]{0,4}$)")
 
 
 class Stream:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Hit
-from mcpguard.detect.search import Places, Span, line_before
+from mcpguard.detect.search import Places, Span, lazy_re, line_before
 from mcpguard.detect.secrets.names import FOREIGN_PASSWORD, Sense, sense, sense_of_plural
 from mcpguard.detect.secrets.values import has_digit, is_uuid, judge_cell, secret_hit
 
@@ -32,31 +32,31 @@ class _Layout(NamedTuple):
 
 
 _RULE = rb"[-+|:= ]{5,}+\r?\n"
-_IS_RULE = re.compile(rb"[-+|:= ]{5,}+\r?")
+_IS_RULE = lazy_re(rb"[-+|:= ]{5,}+\r?")
 _LINES = _Layout(  # CSV, Markdown, and what database shells print
     b"\n",
-    re.compile(rb"([\w .,;\t|\"()/\x80-\xff-]++)\r?\n"),
+    lazy_re(rb"([\w .,;\t|\"()/\x80-\xff-]++)\r?\n"),
     b"|\t,;",
-    re.compile(rb"(?:%b)?" % _RULE),
-    re.compile(rb"\r?\n(?:%b)?" % _RULE),
+    lazy_re(rb"(?:%b)?" % _RULE),
+    lazy_re(rb"\r?\n(?:%b)?" % _RULE),
     rb" ",
     rb'\r\n"',
 )
 _ARRAYS = _Layout(  # a list of names before rows, or as the first of them
     b"[",
-    re.compile(rb"([\w\s.,\"-]++)\]"),
+    lazy_re(rb"([\w\s.,\"-]++)\]"),
     b",",
-    re.compile(rb',\s*+(?:"\w{1,20}+":\s*+\[\s*+)?\['),
-    re.compile(rb"\],\s*+\["),
+    lazy_re(rb',\s*+(?:"\w{1,20}+":\s*+\[\s*+)?\['),
+    lazy_re(rb"\],\s*+\["),
     rb"\s",
     rb'\s"\[\]{}',
 )
 _INSERT = _Layout(
     b"(",
-    re.compile(rb"(?i)([\w\s,\"`]++)\)\s*+values\s*+\("),
+    lazy_re(rb"(?i)([\w\s,\"`]++)\)\s*+values\s*+\("),
     b",",
-    re.compile(b""),
-    re.compile(rb"\),\s*+\("),
+    lazy_re(b""),
+    lazy_re(rb"\),\s*+\("),
     rb"\s",
     rb"\s\"'()",
 )
@@ -66,7 +66,7 @@ _INSERT = _Layout(
 def _cell(layout: _Layout, separator: int) -> re.Pattern[bytes]:
     quoted = rb'"((?:[^"]|""){0,4000}+)"' rb"|'([^']{0,4000}+)'|`([^`\n]{0,4000}+)`"
     plain = b"([^%c%b]*+)" % (separator, layout.unquoted)
-    return re.compile(b"%b*+(?:%b|%b)%b*+" % (layout.padding, quoted, plain, layout.padding))
+    return lazy_re(b"%b*+(?:%b|%b)%b*+" % (layout.padding, quoted, plain, layout.padding))
 
 
 def _in_tables(layout: _Layout, text: bytes, heading_ends: Places) -> Iterator[Hit]:
@@ -126,9 +126,9 @@ def _row(cell: re.Pattern[bytes], separator: int, text: bytes, position: int, wi
     return cells, position
 
 
-_LIST_OPENING = re.compile(rb"""(?<![\w-])([\w-]{1,64}+)["']? ?[:=] ?(?:\[\s*+["']|\r?\n *+- \S)\Z""")
-_QUOTED_ITEM = re.compile(rb"""(["'])([^"'\s]{0,4000}+)\1\s*+(?:,\s*+|(?=\]))""")
-_DASHED_ITEM = re.compile(rb"""(["']?)([^"'\s]{1,4000}+)(?<!:)\1(?:\r?\n *+- |(?![^\s"]))""")
+_LIST_OPENING = lazy_re(rb"""(?<![\w-])([\w-]{1,64}+)["']? ?[:=] ?(?:\[\s*+["']|\r?\n *+- \S)\Z""")
+_QUOTED_ITEM = lazy_re(rb"""(["'])([^"'\s]{0,4000}+)\1\s*+(?:,\s*+|(?=\]))""")
+_DASHED_ITEM = lazy_re(rb"""(["']?)([^"'\s]{1,4000}+)(?<!:)\1(?:\r?\n *+- |(?![^\s"]))""")
 _LIST_ANCHOR = rf"""(?i)(?:{_TELLING}|(?:recovery|backup)_?code)s?["']? ?[:=] ?(?:\[\s*["']|\r?\n *- \S)"""
 
 
@@ -147,9 +147,9 @@ def _in_lists(text: bytes, first_items: Places) -> Iterator[Hit]:
                 yield from _judged(text, found.span(2), meaning)
 
 
-_ALIGNED_NAME = re.compile(rb"\S+(?: \S+)*")
-_LINE = re.compile(rb"[^\r\n]++\r?\n?")
-_ALIGNED_HEADING = re.compile(rb" ?[A-Za-z][\w ()/-]*  [\w ()/-]*\r?")
+_ALIGNED_NAME = lazy_re(rb"\S+(?: \S+)*")
+_LINE = lazy_re(rb"[^\r\n]++\r?\n?")
+_ALIGNED_HEADING = lazy_re(rb" ?[A-Za-z][\w ()/-]*  [\w ()/-]*\r?")
 
 
 def _in_aligned_tables(text: bytes, heading_ends: Places) -> Iterator[Hit]:

@@ -5,6 +5,7 @@ from enum import IntEnum
 from string import ascii_lowercase, ascii_uppercase, digits
 
 from mcpguard.detect.findings import Category, Hit
+from mcpguard.detect.search import lazy_re
 from mcpguard.detect.secrets.names import Sense, sense, sense_of_plural
 
 SAMPLE = 256  # a value is judged by this many bytes, which bounds every pattern here
@@ -22,13 +23,13 @@ _FILLERS = (
     b" yourapi yourpass yourtok yoursec yourkey _here -here insert_ xxxxx *** ..."
     b" ${ $( {{ #{ %( {} \xe2\x80\xa2 \xe2\x80\xa6"
 )
-_FILLER = re.compile(b"|".join(map(re.escape, _FILLERS.split())))
-_LONG_FILLER = re.compile(b"|".join([b"x{6}", *(re.escape(word) for word in _FILLERS.split() if len(word) > 5)]))
-_TEMPLATE = re.compile(
+_FILLER = lazy_re(b"|".join(map(re.escape, _FILLERS.split())))
+_LONG_FILLER = lazy_re(b"|".join([b"x{6}", *(re.escape(word) for word in _FILLERS.split() if len(word) > 5)]))
+_TEMPLATE = lazy_re(
     rb"(?:<.*>|\{.*\}|\[.*\]|%\w*%|@\w*@|__.*__|%[sdrv]|.*\{[a-z_]{2,}\}.*|(?i:your .*|.*x{4}.*)"
     rb"|\$(?:[A-Z_][A-Z0-9_]*|[a-z_][a-z_.:]*\d?|[a-z]+(?:[A-Z][a-z]+)+|\d))$"
 )
-_REFERENCE = re.compile(
+_REFERENCE = lazy_re(
     rb"(?i)[a-z][a-z0-9+]{1,15}://|(?:~|\.\.?)/|(?-i:/(?:[a-z._-]+\d?/)+[\w.-]*$|/[a-z]+\d?$)|[a-z]:\\|arn:|urn:|(?:env|file|vault|ref):"
     rb"|(?:github|gitlab|bitbucket):[\w.-]+/"
     rb"|[\w./=-]+\.(?:pem|key|json|txt|crt|ya?ml|js|ts|py|html?|md|jpe?g|png|webp|pdf|csv|parquet|log|gz|zip|mp[34])$"
@@ -39,45 +40,45 @@ _REFERENCE = re.compile(
     rb"|(?:n?(?:var)?char(?:acter varying)?2?|(?:var)?binary|string|text)[(\[<][\w ,.-]*[)\]>]"
     rb"|(?:string|str) ?\||#/\w+/|\^.*\$$"
 )
-_SETTING = re.compile(
+_SETTING = lazy_re(
     rb"(?i)(?:true|false|yes|no|on|off|none|[01]|\$\{[\w:]+\}|(?-i:(?:~|\.\.?)?/(?:[a-z._-]+\d*/)+[\w.-]*))$"
     rb"|https?://[\w.:/-]*$|\[REDACTED:"
 )
-_PUBLISHABLE = re.compile(
+_PUBLISHABLE = lazy_re(
     rb"pk_(?:live|test)_|pk\.eyJ|pk-lf-|sb_publishable_|phc_|pub(?:key)?-?[0-9a-f]{32}$|rzp_(?:live|test)_"
 )
-_STATE_OR_DEFAULT = re.compile(
+_STATE_OR_DEFAULT = lazy_re(
     rb"(?:ed|ing|ble|ive|al|ect|ent|ion|ory)$|^(?:postgres|guest|minio|mongo|rabbit|keycloak|wordpress|localstack|mismatch)"
 )
-_PHRASE = re.compile(rb"[a-z]{2,}+(?:[ _-][a-z]{2,}+){3,}+$")
-_SENTENCE_WORD = re.compile(
+_PHRASE = lazy_re(rb"[a-z]{2,}+(?:[ _-][a-z]{2,}+){3,}+$")
+_SENTENCE_WORD = lazy_re(
     rb"(?i)(?<!\S)(?:the|your|is|are|was|must|be|not|no|to|an?|of|or|in|for|see|ask|please|enter|at|least|does|has|from"
     rb"|de|le|la|el|du|des|das|der|die|ist|est|es|su|sua|votre|ihr)(?!\S)"
 )
-_NAMES_ITSELF = re.compile(rb"(?i)passw|passphrase|secret|token|api.?key|credential")
-_STOCK_PASSWORD = re.compile(
+_NAMES_ITSELF = lazy_re(rb"(?i)passw|passphrase|secret|token|api.?key|credential")
+_STOCK_PASSWORD = lazy_re(
     rb"(?i)(?:(?:my|the|a|some|top|super|test|db|user|admin|new|old|wrong|bad|fake|proxy|secure|strong)[_ -]?){0,3}"
     rb"(?:p(?:ass)?w(?:or)?d|pass(?:phrase)?|pw|secret|token|test(?:ing)?|foo|bar|baz|foobar|abc|xyz|user(?:name)?|key)"
     rb"[_-]?(?:\d|123)?$"
 )
-_ONLY_WORDS = re.compile(rb"[A-Za-z_./: -]*$")
+_ONLY_WORDS = lazy_re(rb"[A-Za-z_./: -]*$")
 _SIGNS = b"!@#$%^&*(_=+)"
-_DJANGO_KEY = re.compile(rb"(?:django-insecure-)?[a-z0-9%b-]{50}$" % _SIGNS)
-_UUID = re.compile(rb"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+_DJANGO_KEY = lazy_re(rb"(?:django-insecure-)?[a-z0-9%b-]{50}$" % _SIGNS)
+_UUID = lazy_re(rb"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 
 # The 250 pairs of letters that make up 95% of the words in programs.
-_SPOKEN_PAIR = re.compile(
+_SPOKEN_PAIR = lazy_re(
     rb"(?=a[bcdgiklmnprstuvy]|b[aeilorsu]|c[acehiklorstu]|d[adeilorsu]|e[abcdefgilmnpqrstvwxy]|f[aefiloru]|g[aeghilnorsu]"
     rb"|h[aeiort]|i[abcdefglmnoprstvxz]|k[eis]|l[adeilostuy]|m[abeimopsu]|n[acdefgiklnostuv]|o[abcdfgiklmnoprstuvw]"
     rb"|p[aehiloprstuy]|qu|r[acdegiklmnorstuvy]|s[acehiklopstuy]|t[acehilorstuy]|u[abcdegilmnprst]|v[aei]|w[aeinor]"
     rb"|x[eipt]|y[pst]|ze)"
 )
-_HUMP = re.compile(rb"(?<=[a-z])[A-Z]")
-_CAMEL_HUMP = re.compile(rb"[a-z]{2}(?=[A-Z][a-z]{2})")
-_NUMBER = re.compile(rb"(?<![A-Za-z0-9])\d{2,}+(?![A-Za-z])")
-_PIECE = re.compile(rb"[A-Za-z0-9]+")
-_HEXADECIMAL = re.compile(rb"(?i)(?=[\d-]*[a-f])(?=[a-f-]*\d)[0-9a-f-]{16,}$")
-_COUNTING = re.compile(rb"(?i)0?12345[06-9]*+|abcdef[g-z]*+|(.)\1{7,}+")
+_HUMP = lazy_re(rb"(?<=[a-z])[A-Z]")
+_CAMEL_HUMP = lazy_re(rb"[a-z]{2}(?=[A-Z][a-z]{2})")
+_NUMBER = lazy_re(rb"(?<![A-Za-z0-9])\d{2,}+(?![A-Za-z])")
+_PIECE = lazy_re(rb"[A-Za-z0-9]+")
+_HEXADECIMAL = lazy_re(rb"(?i)(?=[\d-]*[a-f])(?=[a-f-]*\d)[0-9a-f-]{16,}$")
+_COUNTING = lazy_re(rb"(?i)0?12345[06-9]*+|abcdef[g-z]*+|(.)\1{7,}+")
 _ENOUGH = 96
 _CLASSES = bytes.maketrans((ascii_lowercase + ascii_uppercase + digits).encode(), b"a" * 26 + b"A" * 26 + b"0" * 10)
 
@@ -234,8 +235,8 @@ def judge_login(password: bytes, user: bytes = b"") -> Verdict:
     return Verdict.WEAK if is_stock or is_described else Verdict.STRONG
 
 
-_LOGIN_COOKIE = re.compile(rb"(?i)sess|auth|token|sid|jwt|login|remember|identity|secret|sso")
-_OPEN_COOKIE = re.compile(
+_LOGIN_COOKIE = lazy_re(rb"(?i)sess|auth|token|sid|jwt|login|remember|identity|secret|sso")
+_OPEN_COOKIE = lazy_re(
     rb"(?i)_g[aci]|_fb|_hj|_utm|__utm|ajs_|amp_|mp_|optanon|consent|(?:path|domain|expires|max-age)$"
 )
 
