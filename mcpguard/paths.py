@@ -57,4 +57,7 @@ def remove_folder(top: str) -> None:
         # Folders only: a file here may be a hard link to one of the user's. find needs a working directory
         # that it can enter.
         script = r'cd /; find "$0" -type d ! -perm -700 -exec chmod u+rwx {} \; ; rm -rf "$0"'
-        os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", script, os.path.abspath(top)], {"PATH": os.defpath}), 0)
+        os.waitpid(
+            os.posix_spawn("/bin/sh", ["sh", "-c", script, os.path.abspath(top)], {"PATH": os.defpath}, setsigmask=()),
+            0,
+        )

@@ -16,14 +16,16 @@ from mcpguard.sandbox.plan import Confinement
 from mcpguard.sandbox.server import Event, Server
 
 _MAX_PATHS = 64  # of each kind in one message
+_MAX_MENTIONS = 1000
 _MAX_SHOWN, _LONGEST_SHOWN = 3, 300
 # In a message's JSON text: a whole string, or a word in one.
 _STRING = re.compile(rb'(?:[^"\\]|\\.){1,4096}(?=")')
 _WORD = re.compile(rb"""(?:[^\s"'`\\;|&<>(),:]|\\u[0-9a-f]{4}){1,4096}""")
 _BEFORE_WORD = frozenset(b"\"' =`(<>|;&:,/nt")  # `/` ends `file://`; `n` and `t` end escapes
 _HOME_SPELLINGS = ("~/", "$HOME/", "${HOME}/")
-_FAILED = re.compile(rb'"isError":true|^\{[^{]*"error":\{')
-_SHORT_STRING = re.compile(rb'[:,\[]"([^"\\]{1,255})"[,\]}]')
+_SHORT_STRING = re.compile(rb'[:,\[]"([^"\\]{1,4096})"(?=[,\]}])')
+_PATH_STRING = re.compile(rb'"(~?/[^"\\]{1,4096})"(?=[,\]}])')
+_KEPT_OF_REQUEST = 1 << 14
 
 
 class CallPaths:
@@ -33,19 +35,23 @@ class CallPaths:
         self._server, self._confinement, self._record = server, confinement, record
         self._opened = [*confinement.read, *confinement.write, *confinement.system, *confinement.storage]
         self._opened += [confinement.home, confinement.scratch, "/proc", "/dev"]
+        self._cwd = os.fsencode(server.plan.cwd)
         self._requests: dict[int, bytes] = {}
         self._refused: dict[int, dict[str, Event]] = {}
         self._announced: set[int] = set()
         self._is_folding = False
 
     def begin(self, key: int, request: bytes) -> None:
-        self._requests[key] = request
+        self._requests[key] = request[:_KEPT_OF_REQUEST]
         if self._is_folding:
             self._is_folding = False
             self._server.tell_supervisor("unfold")
-        if named := list(_private_spellings(request, with_tmp=bool(self._server.enforcement.tmp))):
+        if _may_name_private(request) and (named := self._named_in(request)):
             self._announced.add(key)
             self._server.tell_supervisor("begin_call", key, named)
+
+    def _named_in(self, request: bytes) -> list[str]:
+        return list(dict.fromkeys(_private_spellings(request, with_tmp=bool(self._server.enforcement.tmp))))
 
     def note(self, event: Event) -> None:
         """A refusal is put down to every call in flight. Folded repeats come late, and were told the first time."""
@@ -63,30 +69,31 @@ class CallPaths:
         request, refused = self._requests.pop(key), self._refused.pop(key, {})
         if answer is None:
             return []
+        has_failed = len(answer) < _KEPT_OF_REQUEST and (b'"isError":true' in answer or b'"error":{' in answer[:99])
         if self._server.enforcement.hides_ungranted and not refused:
-            refused = {event["path"]: event for event in self._hidden_from_server(request, answer)}
-            for event in refused.values():
+            for event in self._hidden_from_server(request, has_failed):
+                refused[event["path"]] = event
                 self._record(event)
+        if not refused and len(answer) < _KEPT_OF_REQUEST and not _may_name_private(answer):
+            return []
         sentences = [describe_refusal(event) for event in islice(refused.values(), _MAX_SHOWN)]
         if len(refused) > _MAX_SHOWN:
             sentences.append("The sandbox refused more paths, which `mcpguard log show` lists.")
         return sentences + list(islice(self._places_of_private_files(answer), _MAX_SHOWN))
 
-    def _hidden_from_server(self, request: bytes, answer: bytes) -> Iterator[Event]:
+    def _hidden_from_server(self, request: bytes, has_failed: bool) -> list[Event]:
         """A server that looks before it opens finds nothing, and never asks the supervisor."""
-        arguments = request.find(b'"arguments":')
-        if arguments < 0:
-            return
-        names = [name for start in (b'"/', b'"~/') for name in _strings_after(request, start, arguments)]
-        if len(answer) < 1 << 16 and _FAILED.search(answer):  # a plain word is a path only in a call that failed
-            short = islice(_SHORT_STRING.finditer(request, arguments, arguments + (1 << 16)), _MAX_PATHS)
-            names += [match[1].decode() for match in short]
-        for name in dict.fromkeys(names):
-            with contextlib.suppress(ValueError):  # it holds a NUL
-                path = os.path.realpath(os.path.join(self._server.plan.cwd, os.path.expanduser(name)))
-                if path.count("/") > 1 and os.path.exists(path) and not self._is_within_reach(path):
-                    details = {"detail": "it is not granted", "grant": f"--read {shlex.quote(path)}", "count": 1}
-                    yield {"kind": "refused_path", "path": path, "access": "read", **details}
+        events: list[Event] = []
+        # A plain word is taken for a path only in a call that failed.
+        arguments = (_SHORT_STRING if has_failed else _PATH_STRING).findall(request.partition(b'"arguments":')[2])
+        for argument in arguments[:_MAX_PATHS]:
+            path = os.path.join(self._cwd, os.path.expanduser(argument) if argument[:1] == b"~" else argument)
+            if os.access(path, os.F_OK):
+                real = os.fsdecode(os.path.realpath(path))
+                if real.count("/") > 1 and not self._is_within_reach(real):
+                    details = {"detail": "it is not granted", "grant": f"--read {shlex.quote(real)}", "count": 1}
+                    events.append({"kind": "refused_path", "path": real, "access": "read", **details})
+        return list({event["path"]: event for event in events}.values())
 
     def _is_within_reach(self, path: str) -> bool:
         has_its_own = (own := self._server.on_host(path)) != path and os.path.lexists(own)
@@ -95,8 +102,8 @@ class CallPaths:
     def _places_of_private_files(self, answer: bytes) -> Iterator[str]:
         confinement, tmp = self._confinement, self._server.enforcement.tmp
         # Searching a large answer for /tmp takes longer than asking whether the server has put anything there.
-        with_tmp = tmp is not None and (len(answer) < 1 << 14 or self._has_used(tmp))
-        for name in dict.fromkeys(_private_spellings(answer, with_tmp=with_tmp)):
+        with_tmp = tmp is not None and (len(answer) < _KEPT_OF_REQUEST or self._has_used(tmp))
+        for name in dict.fromkeys(islice(_private_spellings(answer, with_tmp=with_tmp), _MAX_PATHS)):
             is_in_home = name[0] == "~"
             path = confinement.home + name[1:] if is_in_home else self._server.on_host(name)
             is_private = path not in (name, tmp) and not is_under(path, confinement.home_links)
@@ -122,38 +129,30 @@ def _quoted(path: str) -> str:
     return json.dumps(path[:_LONGEST_SHOWN], ensure_ascii=not path.isprintable())
 
 
+def _may_name_private(wire: bytes) -> bool:
+    """A quick test, which most messages fail."""
+    return b"/tmp" in wire or b"~" in wire or b"$" in wire
+
+
 def _private_spellings(wire: bytes, *, with_tmp: bool) -> Iterator[str]:
     """The paths in a message that the server would take for its private folders. Each starts with `~/` or `/tmp`."""
-    starts = ["/tmp"] * with_tmp + [spelling for spelling in _HOME_SPELLINGS if spelling[0].encode() in wire]
-    for start in starts:
-        whole = _strings_after(wire, b'"' + start.encode())
-        for name in (*whole, *_words_after(wire, start.encode())):
+    for start in ("/tmp", *_HOME_SPELLINGS)[not with_tmp :]:
+        for name in _paths_after(wire, start.encode()):
             path = os.path.normpath(name if start == "/tmp" else f"~/{name[len(start) :]}")
             if (path.startswith("~/") or is_under(path, ["/tmp"])) and "\0" not in path:
                 yield path
 
 
-def _strings_after(wire: bytes, start: bytes, offset: int = 0) -> list[str]:
-    """The strings that begin as `start` does, after its quote."""
-    return _decoded(_STRING.match(wire, at + 1) for at in _occurrences(wire, start, offset))
-
-
-def _words_after(wire: bytes, start: bytes) -> list[str]:
-    words = _decoded(_WORD.match(wire, at) for at in _occurrences(wire, start) if wire[at - 1] in _BEFORE_WORD)
-    return [word.rstrip(".") for word in words]
-
-
-def _occurrences(wire: bytes, text: bytes, offset: int = 0) -> Iterator[int]:
-    for _ in range(_MAX_PATHS):
-        if (offset := wire.find(text, offset) + 1) == 0:
+def _paths_after(wire: bytes, start: bytes) -> Iterator[str]:
+    """The words that begin with `start`, and the whole strings that do, since a name can hold spaces."""
+    at, words = -1, 0
+    for _ in range(_MAX_MENTIONS if start[:1] in wire else 0):  # one byte is found far more quickly
+        if (at := wire.find(start, at + 1)) < 0:
             return
-        yield offset - 1
-
-
-def _decoded(matches: Iterator[re.Match[bytes] | None]) -> list[str]:
-    texts = []
-    for match in filter(None, matches):
-        with contextlib.suppress(ValueError):  # it is cut off in a character, or is no name that a file can have
-            os.fsencode(text := json.loads(b'"' + match[0] + b'"'))
-            texts.append(text)
-    return texts
+        is_whole = wire[at - 1 : at] == b'"' and wire[at - 2 : at - 1] != b"\\"
+        # Mentions in a long text must not crowd out the argument that is the path.
+        if is_whole or (wire[at - 1] in _BEFORE_WORD and (words := words + 1) <= _MAX_PATHS):
+            for match in filter(None, (is_whole and _STRING.match(wire, at), _WORD.match(wire, at))):
+                with contextlib.suppress(ValueError):  # it is cut off in a character, or no file can have that name
+                    os.fsencode(text := json.loads(b'"' + match[0] + b'"'))
+                    yield text if match.re is _STRING else text.rstrip(".")

@@ -47,7 +47,8 @@ def _causes(server: Server, confinement: Confinement, text: str, status: int) ->
     for name in set(confinement.environment.unset) & words:
         yield f"it mentions {name}, which is granted but not set: set it in the host's configuration"
     if _MEMORY.search(text):
-        yield f"it may need over {confinement.limits.memory >> 20} MiB of memory: raise sandbox.limits.memory in a policy"
+        limit = confinement.limits.memory >> 20
+        yield f"it may need over {limit} MiB of memory: raise sandbox.limits.memory in a policy"
     if _NETWORK.search(text):
         hosts = [event for event in events if "grant" in event and event["kind"] != "refused_path"]
         yield from (f"it was refused the network: add {event['grant']}" for event in hosts)

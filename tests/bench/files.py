@@ -25,9 +25,9 @@ def creates():
 def untar():
     subprocess.run(["tar", "-xf", "files.tar", "-C", "out"], check=True)
     return int(sys.argv[1])
-def commits(mode):
+def commits(mode, sync):
     database = sqlite3.connect(f"out/{mode}.db", isolation_level=None)
-    database.executescript(f"pragma journal_mode={mode}; create table t(x)")
+    database.executescript(f"pragma journal_mode={mode}; pragma synchronous={sync}; create table t(x)")
     for _ in range(300): database.execute("insert into t values (1)")
     return 300
 work = {
@@ -36,8 +36,9 @@ work = {
     "Open of a system file": lambda: opens(os.__file__, os.O_RDONLY),
     "New file": creates,
     "untar, a file": untar,
-    "SQLite commit": lambda: commits("delete"),
-    "SQLite commit, WAL": lambda: commits("wal"),
+    "SQLite commit": lambda: commits("delete", "full"),
+    "SQLite commit, without waiting for the disk": lambda: commits("delete", "off"),
+    "SQLite commit, WAL": lambda: commits("wal", "full"),
 }
 times = {}
 for name, act in work.items():

@@ -1,18 +1,19 @@
 """The control for the races: checks each path for a protected name, and then lets the call continue."""
 
 import array
-import ctypes
 import errno
 import os
 import select
 import socket
 import sys
+import tempfile
 
 import pyseccomp
 
 from mcpguard.sandbox import protect
 from mcpguard.sandbox.linux.supervisor import kernel
 from mcpguard.sandbox.linux.supervisor.calls import Call, failure
+from mcpguard.sandbox.linux.supervisor.confine import load_filter
 
 # The position of the path that each call is judged by.
 PATHS = {"openat": 1, "mkdir": 0, "rename": 1, "link": 1, "chmod": 0, "unlink": 0, "fchmod": None, "renameat2": 3}
@@ -34,17 +35,22 @@ def check_and_continue(call):
     call.proceed()
 
 
-listener_of = ctypes.CDLL("libseccomp.so.2").seccomp_notify_fd
+rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+for number in NAMES:
+    rules.add_rule(pyseccomp.NOTIFY, number)
+with tempfile.TemporaryFile() as exported:
+    rules.export_bpf(exported)
+    program = os.pread(exported.fileno(), 1 << 16, 0)
+numbers = {"seccomp": pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, "seccomp")}
 ours, theirs = socket.socketpair()
-if os.fork() == 0:
-    rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
-    for number in NAMES:
-        rules.add_rule(pyseccomp.NOTIFY, number)
-    rules.load()
-    theirs.sendmsg([b"!"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [listener_of(None)]))])
+if (racer := os.fork()) == 0:
+    kernel.drop_privileges()
+    listener = load_filter({"program": program, "numbers": numbers})
+    theirs.sendmsg([b"!"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [listener]))])
     os.execv(sys.argv[1], sys.argv[1:])
 (listener,) = socket.recv_fds(ours, 1, 1)[1]
 waiting = select.poll()
 waiting.register(listener, select.POLLIN)
-while waiting.poll()[0][1] & select.POLLIN:
+waiting.register(kernel.open_process(racer), select.POLLIN)
+while waiting.poll() == [(listener, select.POLLIN)]:
     Call(listener, NAMES).answer(check_and_continue, print)

@@ -150,3 +150,22 @@ def test_cpythons_own_file_tests_fail_no_more_than_outside(box):
     assert ran_inside > max(1500, ran_outside - 10)
     # These listen on a port, which only bubblewrap can keep private.
     assert [test for test in inside if test not in outside and (box.has_mounts or "TestSendfile" not in test)] == []
+
+
+CREATING = """
+import os, threading
+def create(thread):
+    for number in range(3000):
+        os.close(os.open(f"work/{thread}-{number}", os.O_CREAT | os.O_EXCL | os.O_WRONLY))
+for thread in range(2):
+    threading.Thread(target=create, args=[thread]).start()
+while threading.active_count() > 1:
+    os.system("true & true & true &")
+"""
+
+
+def test_signals_to_the_supervisor_make_no_open_run_twice(unmounted):
+    """Each orphan that ends sends it one."""
+    unmounted.make({"work/": ""})
+    result = unmounted.python(CREATING, write=["work"])
+    assert (result.status, result.stderr, len(os.listdir(unmounted.folder / "work"))) == (0, "", 6000)

@@ -11,11 +11,11 @@ import pytest
 from mcpguard.errors import UsageError
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
-from mcpguard.sandbox.linux import machine
+from mcpguard.paths import remove_folder
 from mcpguard.sandbox import plan
 from mcpguard.sandbox.environment import trusted_program
 from mcpguard.sandbox.launch import launch
-from mcpguard.paths import remove_folder
+from mcpguard.sandbox.linux import machine
 from mcpguard.sandbox.profile import load_profile
 from mcpguard.sandbox.program import Program
 from tests.e2e.hosts import SERVER, BareHost

@@ -1,6 +1,5 @@
 """`sandbox.protect`, and mcpguard's own files, inside granted folders."""
 
-import os
 import shutil
 from pathlib import Path
 

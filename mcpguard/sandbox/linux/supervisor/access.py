@@ -47,7 +47,7 @@ class Access:
         self._outermost = {path for path in files["write"] if not is_under(os.path.dirname(path), files["write"])}
         self._above = {above for path in (*self._readable, files["cwd"]) for above in lineage(path)[1:]}
         self.protection = Protection(files) if files["protect"] and grants else None
-        self._named_by_calls: dict[int, list[str]] = {}
+        self._named_by_calls: dict[int, set[str]] = {}
         self._named_earlier: dict[str, None] = {}
 
     @property
@@ -60,7 +60,7 @@ class Access:
     def begin_call(self, key: int, named: list[str]) -> None:
         """`named` start with `~` or `/tmp`. The caller means the real ones, so no private folder takes those writes."""
         paths = [self._home + path[1:] if path[0] == "~" else self._view.on_host(path) for path in named]
-        self._named_by_calls[key] = paths
+        self._named_by_calls[key] = set(paths)
         # A command that the call starts may write after the call has ended.
         self._named_earlier |= {path: None for path in paths if not os.path.lexists(path)}
         self._named_earlier = dict.fromkeys(list(self._named_earlier)[-_MAX_REMEMBERED:])
@@ -70,7 +70,7 @@ class Access:
 
     def _is_named(self, path: str) -> bool:
         self._catch_up()
-        return any(is_under(path, paths) for paths in self._named_by_calls.values())
+        return any(not paths.isdisjoint(lineage(path)) for paths in self._named_by_calls.values())
 
     # Verdicts. Each returns the kind of area, or raises.
 

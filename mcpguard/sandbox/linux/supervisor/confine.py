@@ -33,7 +33,7 @@ def confine(walls: "Walls") -> int:
     """Returns the descriptor on which the supervised calls arrive."""
     kernel.drop_privileges()
     _restrict_paths(walls)
-    listener = _load_filter(walls["filter"])
+    listener = load_filter(walls["filter"])
     # A core dump would carry secrets to a handler outside. RLIMIT_AS would break Node, which reserves a lot.
     for limit, wanted in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, walls["memory"])):
         hard = resource.getrlimit(limit)[1]
@@ -72,7 +72,7 @@ def _allow(ruleset: int, path: str, rights: int) -> None:
     os.close(target)
 
 
-def _load_filter(compiled: "Filter") -> int:
+def load_filter(compiled: "Filter") -> int:
     instructions = ctypes.create_string_buffer(compiled["program"])
     program = struct.pack("HP", len(compiled["program"]) // 8, ctypes.addressof(instructions))
     flags = kernel.NEW_LISTENER | _WAIT_KILLABLE_RECV

@@ -1,9 +1,10 @@
-"""The supervisor's event loop. asyncio would triple its memory and slow the server's first calls."""
+"""The supervisor's event loop. An async library would triple its memory and slow every call of the server's."""
 
 import contextlib
 import os
 import select
 import signal
+import threading
 import time
 from collections.abc import Callable
 
@@ -23,7 +24,6 @@ class Loop:
         self._inbox: list[Action] = []
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
-        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         self.watch(self._woken, self._wake)
 
     def watch(self, descriptor: int, action: Callable[[int], None]) -> None:
@@ -35,8 +35,14 @@ class Loop:
         self._poller.unregister(descriptor)
 
     def on_signal(self, number: int, action: Action) -> None:
+        """Call this before `run`, and before any thread is started.
+
+        The signal is blocked and waited for, never handled. A handler would interrupt us while we hand over a
+        descriptor, and the server would then repeat an open that has already created its file.
+        """
         self._signals[number] = action
-        signal.signal(number, lambda *_: None)
+        signal.signal(number, lambda *_: None)  # some systems discard a signal that is ignored, even while blocked
+        signal.pthread_sigmask(signal.SIG_BLOCK, [number])
 
     def within(self, seconds: float, action: Action) -> None:
         """Run `action` once, however often it is asked for meanwhile."""
@@ -55,6 +61,7 @@ class Loop:
 
     def run(self) -> int:
         """Every supervised open passes through here, so a turn with no timer due does as little as it can."""
+        threading.Thread(target=self._wait_for_signals, daemon=True).start()
         poll, watchers, now = self._poller.poll, self._watchers, time.monotonic
         while self.status is None:
             for descriptor, flags in poll(None if self._due is None else max(0, self._due - now()) * 1000):
@@ -69,11 +76,11 @@ class Loop:
             action()
         self._due = min(self._timers.values(), default=None)
 
-    def _wake(self, _: int) -> None:
-        for number in set(os.read(self._woken, 4096)) & self._signals.keys():
-            self._signals[number]()
-        self.run_posted()
+    def _wait_for_signals(self) -> None:
+        while True:
+            self.post(self._signals[signal.sigwait(self._signals)])
 
-    def run_posted(self) -> None:
+    def _wake(self, _: int) -> None:
+        os.read(self._woken, 4096)
         for _ in range(len(self._inbox)):
             self._inbox.pop(0)()
