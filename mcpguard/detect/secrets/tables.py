@@ -157,7 +157,7 @@ def _in_aligned_tables(text: bytes, heading_ends: Places) -> Iterator[Hit]:
     position = 0
     for end in heading_ends:
         heading = line_before(text, end - 1, _LONGEST_HEADING)
-        if end <= position or not _ALIGNED_HEADING.fullmatch(heading):
+        if end <= position or b"  " not in heading.strip() or not _ALIGNED_HEADING.fullmatch(heading):
             continue
         names = [(name.start(), sense(name[0].decode())) for name in _ALIGNED_NAME.finditer(heading)]
         columns = [(column, meaning) for column, meaning in names if meaning >= Sense.TOKEN and column > 1]
@@ -180,6 +180,6 @@ DETECTORS = (
     Probe([rf'(?i){_TELLING}"? *(?:[,;\t|][\w ."()/\x80-\xff-]*)*\r?\n'], partial(_in_tables, _LINES)),
     Probe([rf'(?i){_TELLING}"(?:,\s*"[\w .-]+")*\s*\]'], partial(_in_tables, _ARRAYS)),
     Probe([r"(?i)\)\s*values\s*\("], partial(_in_tables, _INSERT)),
-    Probe([rf"(?i)  [\w -]{{0,12}}{_TELLING}(?:  [\w ()/-]*)?\r?\n"], _in_aligned_tables),
+    Probe([rf"(?i){_TELLING}(?:  [\w ()/-]*)?\r?\n"], _in_aligned_tables),
     Probe([_LIST_ANCHOR], _in_lists),
 )
