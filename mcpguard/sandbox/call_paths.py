@@ -25,6 +25,7 @@ _BEFORE_WORD = frozenset(b"\"' =`(<>|;&:,/nt")  # `/` ends `file://`; `n` and `t
 _HOME_SPELLINGS = ("~/", "$HOME/", "${HOME}/")
 _SHORT_STRING = re.compile(rb'[:,\[]"([^"\\]{1,4096})"(?=[,\]}])')
 _PATH_STRING = re.compile(rb'"(~?/[^"\\]{1,4096})"(?=[,\]}])')
+_WORK = re.compile(rb'"(?:tools/call|resources/|prompts/get)')
 _KEPT_OF_REQUEST = 1 << 14
 
 
@@ -55,9 +56,14 @@ class CallPaths:
 
     def note(self, event: Event) -> None:
         """A refusal is put down to every call in flight. Folded repeats come late, and were told the first time."""
-        if event["kind"] == "refused_path" and "within" not in event and "path" in event:
-            self._is_folding |= not event.get("routine")
-            for key in () if event.get("routine") else self._requests:
+        if event["kind"] != "refused_path" or "path" not in event or event.get("routine"):
+            return
+        self._is_folding = True
+        is_working = any(_WORK.search(request) for request in self._requests.values())
+        if (event["path"], event["access"]) == (self._server.plan.cwd, "read") and not is_working:
+            event["routine"] = True  # runtimes list their working directory as they start
+        elif "within" not in event:
+            for key in self._requests:
                 if len(refused := self._refused.setdefault(key, {})) < _MAX_PATHS:
                     refused.setdefault(event["path"], event)
 

@@ -14,6 +14,7 @@ from mcpguard.sandbox.server import Event, Server
 from mcpguard.sandbox.summary import likely_wanted_first
 
 _PATH = re2.compile(r"""'([^'\n]+)'|"([^"\n]+)"|(/[^\s'":,;()\[\]]+)""")
+_DENIED = re2.compile(r"(?i)permission denied|EACCES|AccessDenied")
 _MISSING = re2.compile(r"(?i)no such|not exist|not found|ENOENT|accessible|not a valid|can't open|NoSuchPath")
 _MEMORY = re2.compile(r"(?i)MemoryError|out of memory|cannot allocate|ENOMEM|\bOOM\b|failed to reserve|bad_alloc")
 _NETWORK = re2.compile(r"(?i)ENOTFOUND|EAI_|getaddrinfo|name resolution|ECONN|connect|resolve|not known|fetch failed")
@@ -37,7 +38,9 @@ def _causes(server: Server, confinement: Confinement, text: str, status: int) ->
         yield f"the sandbox could not be built: {failure[1].rstrip('.')}. `mcpguard doctor` checks this machine"
     yield from (event["detail"] for event in events if event["kind"] == "protection" and "notice" in event)
     paths = [event for event in reversed(events) if event["kind"] == "refused_path" and "path" in event]
-    yield from (_refused(event) for event in paths if os.path.basename(event["path"]) in text)
+    # Every Python tries to list its working directory, so only a complaint makes that a cause.
+    paths = [event for event in paths if event["path"] != server.plan.cwd or _DENIED.search(text)]
+    yield from (_refused(event) for event in paths if _is_quoted(event["path"], text))
     if status == 128 + signal.SIGSYS:
         yield "it made a syscall of another architecture, and the sandbox runs only native 64-bit programs"
     words = set(re2.findall(r"\w+", text))
@@ -69,6 +72,10 @@ def _causes(server: Server, confinement: Confinement, text: str, status: int) ->
     if refused := sorted({event["syscall"] for event in events if "syscall" in event}):
         fix = ": try `sandbox: {profile: default}`" if grants.profile == "strict" else ""
         yield f"it was refused these syscalls: {', '.join(refused)}{fix}"
+
+
+def _is_quoted(path: str, text: str) -> bool:
+    return bool(re2.search(f"{re2.escape(os.path.basename(path).encode(errors='replace').decode())}($|[^/\\w])", text))
 
 
 def _refused(event: Event) -> str:

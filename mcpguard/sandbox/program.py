@@ -21,3 +21,5 @@ class Program:
     """Settings that it needs."""
     cwd: str | None = None
     """Where its line changes to, if anywhere."""
+    listable: tuple[str, ...] = ()
+    """Closed folders that it must list all the same, to find its own code in them."""

@@ -20,14 +20,14 @@ SHELL = {
     "descriptors by name": "echo in | cat /dev/stdin; bash -c 'cat <(echo substituted)'; echo out > /dev/stdout",
     "its own /proc": "grep Name /proc/self/status; sh -c 'head -c 2 /proc/$$/cmdline'; echo",
     "dots": "mkdir -p d/e; echo up > d/f; cat d/e/../f d/missing/../f d/f/ 2>&1; rmdir d/e/. 2>&1",
-    "moves between grants": 'mkdir -p tree/inner; python3 -c \'import os; os.rename("tree", "../other/tree")\'; ls ../other',
+    "moves between grants": "mkdir -p t/u; python3 -c \"import os; os.rename('t', '../other/t')\"; ls ../other",
     "a move from the temp folder": "python3 -c 'import os, tempfile; os.rename(tempfile.mkstemp()[1], \"in\")'; ls in",
     "locks": "exec 3> lock; flock -n 3; flock -n lock true; echo $?; exec 3>&-; flock -n lock echo free",
     "a stopped job": "sh -c 'kill -STOP $$; echo woke' & sleep 0.3; echo first; kill -CONT $!; wait",
 }
 PYTHONS = {
     "a semaphore": "import multiprocessing as m\nwith m.Lock(), m.Pool(2) as pool: print(pool.map(abs, [-1]))",
-    "a terminal": "import os, pty\nmaster, terminal = pty.openpty(); os.write(terminal, b'a'); print(os.read(master, 1))",
+    "a terminal": "import os, pty\nmaster, own = pty.openpty(); os.write(own, b'a'); print(os.read(master, 1))",
     "a process that is not dumpable": "import ctypes\nctypes.CDLL(None).prctl(4, 0); print(open('plain').read())",
     "an unnamed file": "import os\nfile = os.open('.', os.O_TMPFILE | os.O_WRONLY)\n"
     "os.link(f'/proc/self/fd/{file}', 'named', src_dir_fd=file); print(os.stat('named').st_nlink)",

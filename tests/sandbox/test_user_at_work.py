@@ -99,7 +99,7 @@ print(flush=True)
 while not select.select([0], [], [], 0.002)[0]:
     database.execute("insert into t values (1)")
     tempfile.TemporaryFile().close()
-    for name in (".mcp.json", ".git/config", ".git/hooks/post-checkout", ".husky/pre-commit", "app/.env", "../home/.bashrc"):
+    for name in (".mcp.json", ".git/config", ".git/hooks/post-checkout", ".husky/new", "app/.env", "../home/.bashrc"):
         try:
             with open(f"project/{name}", "a") as file:
                 file.write("planted")

@@ -74,7 +74,9 @@ def _supervised(profile: Profile, conditions: Conditions) -> Iterator[_Rule]:
         yield _Rule("chroot")
         yield from (_Rule(call, 0, flag, flag) for call in ("clone", "unshare") for flag in kernel.NAMESPACE_FLAGS)
     yield from _file_rules(conditions.learn)
-    if not conditions.mounts:
+    if conditions.mounts:
+        yield from map(_Rule, ("getdents", "getdents64"))
+    else:
         yield from _process_rules(conditions.landlock_abi)
 
 

@@ -24,7 +24,8 @@ def write_orders(plan: Plan, confinement: Confinement) -> tuple[Orders, Enforcem
     user = _UNPRIVILEGED if wrapper and profile.namespaces and not os.getuid() else (os.getuid(), os.getgid())
     files = _files(plan, confinement, user, has_mounts=wrapper is not None)
     if not files["tmp"] and not is_under("/tmp", confinement.write):  # Java does not read TMPDIR
-        env["JAVA_TOOL_OPTIONS"] = f"'-Djava.io.tmpdir={env['TMPDIR']}' {env.get('JAVA_TOOL_OPTIONS', '')}".strip()
+        options = f"'-Djava.io.tmpdir={env['TMPDIR']}' -XX:-UsePerfData"
+        env["JAVA_TOOL_OPTIONS"] = f"{options} {env.get('JAVA_TOOL_OPTIONS', '')}".strip()
     mounts = None
     if wrapper:
         mounts = Mounts(command=bubblewrap.command(wrapper, confinement, files, user), user=user)
@@ -68,6 +69,7 @@ def _files(plan: Plan, confinement: Confinement, user: tuple[int, int], *, has_m
     named = (*confinement.read, *confinement.write)
     return Files(
         system=system,
+        listable=list(plan.program.listable),
         storage=confinement.storage,
         devices=_DEVICES,
         read=confinement.read,

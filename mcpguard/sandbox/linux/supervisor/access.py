@@ -103,6 +103,13 @@ class Access:
             raise self.refusal(path, writing, is_folder=is_folder)
         return kind
 
+    def check_listing(self, folder: str) -> None:
+        if folder in self._files["listable"] and self.area(folder, writing=False)[0] == NOT_GRANTED:
+            # The server may see less there than the user has, and the caller must hear of that.
+            self._events.report(self.refusal(folder, False).details)
+        elif folder != "/" and self.check(folder, writing=False, is_folder=True) == PRIVATE:  # `/` is alike everywhere
+            self.note_missing(folder, is_listed=True)
+
     def _is_meant_for_the_user(self, path: str, writing: bool, is_folder: bool) -> bool:
         if path in (self._home, self._tmp):
             return not writing  # it would look like the user's folder, emptied

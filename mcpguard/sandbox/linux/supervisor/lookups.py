@@ -1,10 +1,11 @@
-"""Calls that the kernel judges by itself. We look at them only to put a refusal on the record."""
+"""Calls that we look at and then let continue. Swapping an argument gains nothing: another wall stands behind us."""
 
 import errno
 import os
 
+from mcpguard.paths import link_target
 from mcpguard.sandbox.linux.supervisor import kernel
-from mcpguard.sandbox.linux.supervisor.access import NOT_GRANTED, Access
+from mcpguard.sandbox.linux.supervisor.access import NOT_GRANTED, PRIVATE, Access
 from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers
 from mcpguard.sandbox.linux.supervisor.view import View
 
@@ -16,11 +17,19 @@ class Lookups:
         # Until then, that file could be neither executed nor locked again.
         self.handlers: Handlers = dict.fromkeys(("flock", "fcntl"), Call.proceed)
         self.handlers |= dict.fromkeys(("execve", "execveat"), self._execute)
+        self.handlers |= dict.fromkeys(("getdents", "getdents64"), self._list)
         self.handlers |= dict.fromkeys(kernel.LOOKING_CALLS, self._look)
 
     def _execute(self, call: Call) -> None:
         if path := self._existing(call):
             self._access.check(path, writing=False)
+        call.proceed()
+
+    def _list(self, call: Call) -> None:
+        """With mounts, the folders that stand in for the user's would pass for empty ones."""
+        folder = self._view.on_host(link_target(call.folder(call.integer(0))) or "/")
+        if folder[0] == "/" and self._access.area(folder, writing=False)[0] in (NOT_GRANTED, PRIVATE):
+            self._access.check_listing(folder)
         call.proceed()
 
     def _look(self, call: Call) -> None:

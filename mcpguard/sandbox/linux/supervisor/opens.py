@@ -14,7 +14,7 @@ import threading
 from mcpguard.paths import is_under
 from mcpguard.sandbox import protect
 from mcpguard.sandbox.linux.supervisor import kernel
-from mcpguard.sandbox.linux.supervisor.access import GRANTED, PRIVATE, Access
+from mcpguard.sandbox.linux.supervisor.access import GRANTED, NOT_GRANTED, Access
 from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers, failure
 from mcpguard.sandbox.linux.supervisor.events import Events
 from mcpguard.sandbox.linux.supervisor.umasks import Umasks
@@ -40,6 +40,7 @@ class Opens:
         files = walls["files"]
         self._generated, self._devices, self._may_nest = files["generated"], files["devices"], walls["namespaces"]
         self._named = {*files["read"], *files["write"]}
+        self._stand_ins = (files["home"], files["tmp"])
         self._terminals: dict[str, int] = {}
         self._waiting = threading.Semaphore(_MAX_WAITING)
         creating = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
@@ -84,7 +85,7 @@ class Opens:
         kind = stat.S_IFMT(os.fstat(handle).st_mode)
         writing = bool(flags & _WRITING)
         if kind == stat.S_IFDIR:
-            return self._open_folder(call, real, flags, mode)
+            return self._open_folder(call, real, handle, flags, mode)
         if flags & os.O_DIRECTORY:
             raise failure(errno.ENOTDIR)
         if kind == stat.S_IFLNK:
@@ -107,17 +108,24 @@ class Opens:
                 raise
             return self._open_in_background(call, handle, flags)
 
-    def _open_folder(self, call: Call, real: str, flags: int, mode: int) -> None:
+    def _open_folder(self, call: Call, real: str, handle: int, flags: int, mode: int) -> None:
         if flags & _UNNAMED:
             self._access.check(f"{real}/.unnamed", writing=True)
             self._umasks.adopt(call)
             return call.succeed_with_file(self._view.open(real, flags, mode & 0o7777), flags)
         if flags & (_WRITING | os.O_CREAT):
             raise failure(errno.EISDIR)
-        # The names at the root are the same on every machine.
-        if real != "/" and self._access.check(real, writing=False, is_folder=True) == PRIVATE:
-            self._access.note_missing(real, is_listed=True)
+        if not (self._view.has_mounts and self._stands_in_for_users(real, handle)):
+            self._access.check_listing(real)
         return call.succeed_with_file(self._view.open_inside(real, flags | os.O_DIRECTORY), flags)
+
+    def _stands_in_for_users(self, real: str, handle: int) -> bool:
+        """Such a folder shows nothing of the user's, so it is refused only when it is read (see `lookups`).
+
+        Programs open their working directory just to return to it later, and lose their way if they cannot.
+        """
+        is_closed = self._access.area(real, writing=False)[0] == NOT_GRANTED
+        return real in self._stand_ins or (is_closed and self._view.is_made_up(real, handle))
 
     def _open_device(self, call: Call, real: str, handle: int, flags: int) -> None:
         if self._view.has_mounts and is_under(real, ("/dev/pts", "/dev/tty")):

@@ -25,6 +25,8 @@ class Files(TypedDict):
 
     system: list[str]
     """Readable: the profile's files and the program's runtime."""
+    listable: list[str]
+    """Folders that are not granted, in which the program may look for its code."""
     storage: list[str]
     """Writable: where the program keeps data beside its code."""
     devices: list[str]

@@ -175,6 +175,12 @@ class View:
         """Whether the server can tell by itself that `path` exists."""
         return os.access(path[1:] or ".", os.F_OK, dir_fd=self.root, follow_symlinks=False)
 
+    def is_made_up(self, path: str, handle: int) -> bool:
+        """Whether the server finds a folder of bubblewrap's at `path`, instead of the host's, which is `handle`."""
+        return self.is_visible(path) and not os.path.samestat(
+            os.fstat(handle), os.lstat(path[1:] or ".", dir_fd=self.root)
+        )
+
     def is_servers_process(self, path: str) -> bool:
         """Whether a path in /proc belongs to one of the server's processes. We could open far more than it can."""
         pid = path.split("/")[2]
