@@ -21,7 +21,7 @@ class Detector:
 
     anchors: Sequence[str] = ()
     """Hyperscan patterns over UTF-8. Those of all detectors are searched for in one pass, in which each string has a
-    line break before and after it."""
+    line break before and after it, and the byte 0xFF stands between two strings."""
 
     def may_find(self, strings: bytes) -> bool:
         """For a detector without anchors: a quick test of many strings at once. If it fails, `find` sees none."""

@@ -8,6 +8,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from mcpguard.detect import encodings, engines, hidden, markers
@@ -36,7 +37,9 @@ _LAYERS = 3  # of encoding, one inside another
 _BORDER = b"\xff"  # no UTF-8 has this byte
 _APART = b"\n%b\n" % _BORDER
 _BRANCHES = 16
+_WORTH_A_THREAD = 200_000  # bytes
 
+_helper = ThreadPoolExecutor(2, thread_name_prefix="scan")  # two, so that a huge message does not hold up a large one
 _loading = threading.Lock()
 _loaded: list[engines.Anchors] = []
 
@@ -64,6 +67,8 @@ class Pipeline:
         found: Found = {}
         decoded: list[tuple[bytes, encodings.Decoded]] = []
         joined = _APART.join([b"", *texts, b""])
+        # Hyperscan needs no GIL, so on a large message the two passes run side by side.
+        passing = _helper.submit(self._passing, joined) if len(joined) > _WORTH_A_THREAD else None
         anchored = (_loaded[0] if _loaded else load_anchors()).find(joined)
         for text, groups in _by_string(anchored, joined) if anchored else ():
             if is_definition:  # injection reads a definition whole, and by other weights than a result
@@ -78,9 +83,8 @@ class Pipeline:
                 check_count(len(decoded))
         for text in base64:
             decoded += [(text, piece) for piece in encodings.in_base64(text, [0])]
-        for detector in self._unanchored:
-            if detector.may_find(joined):
-                find_unanchored(detector, texts, found)
+        for detector in passing.result() if passing else self._passing(joined):
+            find_unanchored(detector, texts, found)
         if is_definition:
             for text in texts:
                 if hits := [hit for detector in self._for_definitions for hit in detector.find_in_definition(text)]:
@@ -95,6 +99,10 @@ class Pipeline:
             check_count(sum(map(len, found.values())))
             return {text: distinct(text, hits) for text, hits in found.items() if hits}
         return found
+
+    def _passing(self, joined: bytes) -> list[Detector]:
+        """The detectors without anchors whose quick test passes."""
+        return [detector for detector in self._unanchored if detector.may_find(joined)]
 
     def _near_anchors(self, text: bytes, groups: dict[int, Places]) -> list[Hit]:
         # Signed links and JWTs are full of what looks like other secrets. Each is judged whole, and not read again.

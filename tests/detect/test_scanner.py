@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import json
 import os
 import random
 import stat
@@ -323,3 +324,25 @@ def test_findings_far_down_count_for_more(guarded, monkeypatch):
 def test_keys_that_are_numbers_move_no_finding(guarded):
     scrubbed = guarded.scanner.scrub({1: "x" * 200, 2: "y", "z": TOKEN})
     assert scrubbed == {1: "x" * 200, 2: "y", "z": guarded.scanner.scrub(TOKEN)}
+
+
+def test_each_marker_is_told_with_the_texts_that_it_replaced(guarded):
+    password = 'x7"Kq92mZpL4w'
+    value = {"a": f"use {TOKEN} or {to_base64(TOKEN)}", "b": json.dumps({"password": password}), "password": password}
+    findings = guarded.scan(value)
+    originals = guarded.scanner.originals(value, findings)
+    assert sorted(map(sorted, originals.values())) == sorted(
+        map(sorted, [{TOKEN, to_base64(TOKEN)}, {password, json.dumps(password)[1:-1]}])
+    )
+    assert all(marker in str(guarded.scanner.redact(value, findings)) for marker in originals)
+
+
+def test_fingerprints_are_those_of_earlier_releases():
+    assert Scanner(b"k").scrub("password=Xk3jf92kdLq") == "password=[REDACTED:password:a9dc8f32fae18451]"
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_json_text_that_differs_from_the_structured_content_is_read_too(guarded, indent):
+    rows = [{"id": n, "note": "plain words"} for n in range(500)]
+    text = json.dumps([*rows, {"id": 500, "note": TOKEN}], indent=indent)
+    assert [finding.path for finding in guarded.scan({"text": text, "structuredContent": rows * 3})] == [("text",)]

@@ -1,7 +1,7 @@
 """Credentials whose name stands apart from them: at the head of a column, or before a list."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -176,10 +176,15 @@ def _judged(text: bytes, cell: Span, meaning: Sense) -> Iterator[Hit]:
         yield secret_hit(value, cell[0], meaning, verdict)
 
 
+def _after_heading(heading: str, find: Callable[[bytes, Places], Iterator[Hit]]) -> Probe:
+    """Asks for the first byte of a row as well, or any key that ends in `token` would be a heading."""
+    return Probe([rf"(?i){heading}\r?\n[^\xff]"], lambda text, places: find(text, [end - 1 for end in places]))
+
+
 DETECTORS = (
-    Probe([rf'(?i){_TELLING}"? *(?:[,;\t|][\w ."()/\x80-\xff-]*)*\r?\n'], partial(_in_tables, _LINES)),
+    _after_heading(rf'{_TELLING}"? *(?:[,;\t|][\w ."()/\x80-\xfe-]*)*', partial(_in_tables, _LINES)),
+    _after_heading(rf"{_TELLING}(?:  [\w ()/-]*)?", _in_aligned_tables),
     Probe([rf'(?i){_TELLING}"(?:,\s*"[\w .-]+")*\s*\]'], partial(_in_tables, _ARRAYS)),
     Probe([r"(?i)\)\s*values\s*\("], partial(_in_tables, _INSERT)),
-    Probe([rf"(?i){_TELLING}(?:  [\w ()/-]*)?\r?\n"], _in_aligned_tables),
     Probe([_LIST_ANCHOR], _in_lists),
 )
