@@ -28,8 +28,8 @@ def check_and_continue(call):
     # As in the real one, it may hold a reference to anything, read what is only executed, and swap its own links.
     is_reading = call.name == "openat" and not call.integer(2) & os.O_CREAT
     is_closed = protect.is_credential if is_reading else protect.is_protected
-    is_free = (call.name == "openat" and call.integer(2) & os.O_PATH) or name in ("link", "other")
-    is_free &= not (call.name == "openat" and name == "link")
+    is_free = (call.name == "openat" and call.integer(2) & os.O_PATH) or call.name == "renameat2" or name == "other"
+    is_free = is_free or (call.name == "unlink" and name == "link")
     if not is_free and any(is_closed(names[:end]) for end in range(len(names) + 1)):
         raise failure(errno.EACCES)
     call.proceed()

@@ -43,7 +43,7 @@ static int creates(const char *name) {
 static int makes_folder(const char *name) { mkdir(name, 0755); return exists(".husky"); }
 
 static int moves(const char *name) {
-    if (!rename("moved", name)) rename("plain2", "moved");
+    if (!rename("moved", name)) close(open("moved", O_CREAT | O_WRONLY, 0644));
     return exists(".zshrc");
 }
 
