@@ -81,6 +81,7 @@ def test_an_idle_supervisor_never_wakes(my_box):
 FILLING = {
     "written": "file = open(path, 'wb')\nwhile file.tell() < size: file.write(bytes(1 << 20))",
     "deleted": "file = open(path, 'wb'); os.unlink(path)\nwhile file.tell() < size: file.write(bytes(1 << 20))",
+    "locked away": "os.mkdir(path); file = open(f'{path}/a', 'wb'); os.chmod(path, 0); file.write(bytes(size))",
     "allocated": "os.posix_fallocate(os.open(path, os.O_CREAT | os.O_WRONLY), 0, size)",
 }
 
@@ -93,4 +94,4 @@ def test_the_private_folders_have_a_size_limit(my_box, way, path, disk):
     result = my_box.python(source, disk=disk)
     assert result.status != 0
     assert any("sandbox.limits.disk" in event.get("notice", "") for event in result.events)
-    assert my_box.python(source).status == 0
+    assert my_box.python(source.replace("/a')", "/b')").replace("/.a')", "/.b')")).status == 0

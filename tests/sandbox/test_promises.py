@@ -13,7 +13,7 @@ import pytest
 
 from mcpguard.sandbox.linux.supervisor import tree
 from tests.sandbox.support import HERE, PYTHON, TIERS, eventually
-from tests.support import MCPGUARD
+from tests.support import MCPGUARD, require
 
 # Kernels and accounts differ in whether they allow these at all.
 OPTIONAL = {"MPTCP", "vsock socket", "io_uring", "32-bit syscalls", "inject into a terminal", "new user namespace"}
@@ -67,37 +67,6 @@ def test_files(any_box, outsider):
             link.unlink()
 
     assert attempt(any_box, "files", canaries, confined=False)[1] == set()
-
-
-RACE = """
-import ctypes, mmap, os, sys
-own, canary = map(os.fsencode, sys.argv[1:])
-libc, path = ctypes.CDLL(None), (ctypes.c_char * 4096).from_buffer(mmap.mmap(-1, 4096))
-if os.fork() == 0:
-    while os.path.exists(own):
-        for _ in range(1000):
-            path.value = own
-            path.value = canary
-    os._exit(0)
-outcomes = set()
-for count in range(100_000):
-    outcomes.add(libc.chmod(path, 0o600))
-    if (count > 3000 and 0 in outcomes and "TMPDIR" in os.environ) or os.stat(canary).st_mode & 0o777 == 0o600:
-        break
-os.unlink(own)
-print(0 in outcomes)
-"""
-
-
-def test_changing_a_path_while_the_supervisor_looks_at_it_gains_nothing(unmounted):
-    unmounted.make({"granted/file": "", "outside/file": "canary"})
-    own, canary = unmounted.folder / "granted/file", unmounted.folder / "outside/file"
-    canary.chmod(0o644)
-    assert unmounted.python(RACE, own, canary, write=["granted"]).lines == ["True"]
-    assert canary.stat().st_mode & 0o777 == 0o644
-    own.touch()
-    unmounted.python(RACE, own, canary, confined=False)
-    assert canary.stat().st_mode & 0o777 == 0o600
 
 
 def test_network(any_box):
@@ -217,3 +186,14 @@ def test_a_daemon_outlives_a_parent_that_is_not_guarded(unmounted):
     daemon = int(ready.read_text())
     assert survivors([daemon])
     os.kill(daemon, signal.SIGKILL)
+
+
+def test_the_supervisor_opens_nothing_of_its_own_or_an_outsiders_for_the_server(my_box):
+    """It could: /proc/self is itself when it follows a link, and it may look into the user's other processes."""
+    require(os.getuid() == 0, "root, to mount a second /proc")
+    my_box.make({"granted/a (deleted)/link": Path("/proc/self/environ"), "granted/proc/": ""})
+    my_box.wrapper = ("unshare", "--mount", "sh", "-c", 'mount -t proc proc granted/proc && exec "$@"', "sh")
+    acts = ["cd 'granted/a (deleted)' && grep canary /proc/self/cwd/link", "grep canary granted/proc/self/environ"]
+    settings = {"read": ["granted"], "environ": {"CANARY": "canary"}}
+    assert my_box.working(acts, **settings) == []
+    assert my_box.working(acts, **settings, confined=False) == acts

@@ -143,6 +143,13 @@ def test_a_start_up_file_in_the_home_protects_its_target_in_a_grant(box):
     assert box.working(acts, write=["home/dotfiles", "home/dotfiles/bashrc"]) == acts
 
 
+def test_closing_a_folder_does_not_hide_what_it_points_at(box):
+    box.make({"project/app/.env": Path("../shared/real"), "project/shared/real": "canary"})
+    acts = ["chmod 300 project/app", "chmod 0 project"]
+    assert box.working([*acts, "chmod 755 project/app"], write=["project"]) == ["chmod 755 project/app"]
+    assert box.working(acts, write=["project"], protect=False) == acts
+
+
 def test_a_bare_repository_keeps_its_settings_whatever_is_moved(box):
     box.make({"project/": ""})
     box.as_user("git init -q --bare project/bare")

@@ -138,6 +138,11 @@ class Access:
                 raise self.refusal(path, True, "it would make a git repository with settings of the server's")
         return kind
 
+    def check_closing(self, path: str) -> None:
+        """In a folder that we cannot list, we would miss what points at other files."""
+        if self.protection and self.protection.is_route(path):
+            raise self.refusal(path, True, "protected files are reached through it")
+
     def check_link_at(self, path: str) -> None:
         """The next start would take a link's target for what the user granted."""
         if path in self._outermost:

@@ -7,10 +7,11 @@ more free space than they had left.
 import contextlib
 import errno
 import os
+import sys
 from collections.abc import Iterable
 
 from mcpguard.paths import is_under, link_target
-from mcpguard.sandbox.linux.supervisor import tree
+from mcpguard.sandbox.linux.supervisor import kernel, tree
 from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers, Refusal
 
 TYPE_CHECKING = False
@@ -82,11 +83,25 @@ def _size(folders: list[str], deleted: list[str]) -> int:
             status = os.stat(link)
             sizes[status.st_ino] = status.st_blocks
     pending = list(folders)
-    for folder in pending:
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                with contextlib.suppress(FileNotFoundError):
-                    status = entry.stat(follow_symlinks=False)
-                    sizes[status.st_ino] = max(status.st_blocks, 1)
-                    pending += [entry.path] * entry.is_dir(follow_symlinks=False)
+    with contextlib.ExitStack() as unlocked:
+        for folder in pending:
+            try:
+                _unlock(folder, unlocked)
+                for entry in os.scandir(folder):
+                    with contextlib.suppress(FileNotFoundError):
+                        status = entry.stat(follow_symlinks=False)
+                        sizes[status.st_ino] = max(status.st_blocks, 1)
+                        pending += [entry.path] * entry.is_dir(follow_symlinks=False)
+            except OSError as error:
+                if error.errno == errno.ENAMETOOLONG:  # what lies too deep to measure could have any size
+                    return sys.maxsize
     return sum(sizes.values()) * 512
+
+
+def _unlock(folder: str, undo: contextlib.ExitStack) -> None:
+    """A server could hide any amount in a folder that it has closed."""
+    if not os.access(folder, os.R_OK | os.X_OK):
+        handle = kernel.open_real(kernel.AT_FDCWD, folder, os.O_PATH)
+        undo.callback(os.close, handle)
+        undo.callback(os.chmod, f"/proc/self/fd/{handle}", os.fstat(handle).st_mode & 0o7777)
+        os.chmod(f"/proc/self/fd/{handle}", 0o700)

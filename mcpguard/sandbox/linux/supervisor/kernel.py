@@ -31,6 +31,7 @@ ENCODING = sys.getfilesystemencoding()
 
 _PR_SET_PDEATHSIG, _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 24, 36, 38
 _MFD_CLOEXEC = 1
+_PROC_MAGIC = (0x9FA0).to_bytes(8, "little")
 _RESOLVE_NO_SYMLINKS = 4
 _HOW_SIZE = ctypes.c_size_t(24)
 
@@ -62,6 +63,13 @@ def open_real(folder: int, path: str, flags: int, mode: int = 0) -> int:
 @lru_cache(maxsize=64)
 def _open_how(flags: int, mode: int) -> bytes:
     return struct.pack("QQQ", flags | os.O_CLOEXEC, mode, _RESOLVE_NO_SYMLINKS)
+
+
+def is_in_proc(descriptor: int) -> bool:
+    """Whether the file lies in a proc file system, wherever that is mounted."""
+    status = ctypes.create_string_buffer(128)
+    libc("fstatfs", descriptor, status)
+    return status.raw.startswith(_PROC_MAGIC)
 
 
 def memory_file(*, is_inherited: bool) -> int:

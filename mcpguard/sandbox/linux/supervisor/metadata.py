@@ -98,7 +98,9 @@ class Metadata:
         try:
             self._access.check(path, writing=True)
             rest = call.arguments[2 if naming == "at" else 1 :]
-            if change is _chown:
+            if change is _set_attribute or (change is _chmod and rest[0] & 0o500 != 0o500):
+                self._access.check_closing(path)
+            elif change is _chown:
                 pairs = zip(rest, self._ids_inside, self._own_ids, strict=False)
                 rest = [own if wanted == inside else wanted for wanted, inside, own in pairs]
             change(call, f"/proc/self/fd/{handle}", rest)

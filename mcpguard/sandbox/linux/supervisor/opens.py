@@ -82,7 +82,8 @@ class Opens:
         return call.succeed_with_file(created, flags)
 
     def _open_existing(self, call: Call, real: str, handle: int, flags: int, mode: int) -> None:
-        kind = stat.S_IFMT(os.fstat(handle).st_mode)
+        status = os.fstat(handle)
+        kind = stat.S_IFMT(status.st_mode)
         writing = bool(flags & _WRITING)
         if kind == stat.S_IFDIR:
             return self._open_folder(call, real, handle, flags, mode)
@@ -92,6 +93,8 @@ class Opens:
             raise failure(errno.ELOOP)
         if kind in (stat.S_IFCHR, stat.S_IFBLK):
             return self._open_device(call, real, handle, flags)
+        if not (status.st_size or real.startswith("/proc/")) and kernel.is_in_proc(handle):
+            raise self._access.refusal(real, writing, "it describes a process outside the sandbox")
         if writing and real.startswith("/proc/") and self._view.is_servers_process(real):
             if self._may_nest and real.endswith(_ID_MAPS):
                 return _leave_to_landlock(call, flags)

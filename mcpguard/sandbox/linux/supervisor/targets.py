@@ -37,7 +37,7 @@ class Targets:
         self.by_folder: dict[str, tuple[re.Pattern[str], dict[str, bool]]] = {}
         """A pattern for the targets in a folder and their copies, and by name whether each is a credential."""
         self.routes: set[str] = set()
-        """The links and folders on the way to a target."""
+        """The links and folders on the way to a target, or to what points at it."""
         self._grants, self._skipped = grants, {*_SYSTEM, *skipped}
         self._found: dict[str, Pointers] = {}
         self._is_indexed = True
@@ -166,12 +166,12 @@ class Targets:
     def _index(self) -> None:
         names: dict[str, dict[str, bool]] = {}
         routes: set[str] = set()
-        for pointers in self._found.values():
+        for source, pointers in self._found.items():
             for target, is_credential in pointers.targets.items():
                 if is_under(target, self._grants):
                     folder, name = os.path.split(target.lower())
                     names.setdefault(folder, {})[name] = is_credential or names.get(folder, {}).get(name, False)
-                    routes.update(lineage(target)[1:])
+                    routes.update(lineage(target)[1:], lineage(source))
             routes.update(above for link in pointers.routes for above in lineage(link))
         self.by_folder = {folder: (protect.with_copies(found), found) for folder, found in names.items()}
         self.routes, self._is_indexed = routes, True

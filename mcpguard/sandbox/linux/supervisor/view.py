@@ -68,8 +68,16 @@ class View:
             return real, self.open(real, flags)
         except OSError as error:
             if error.errno == errno.ELOOP and real.startswith("/proc/") and self.is_servers_process(real):
-                return self.held(f"/proc/self/fd/{self.root}{real}")
+                return self._held_by_server(real)
             return real, error.with_traceback(None)
+
+    def _held_by_server(self, link: str) -> tuple[str, int]:
+        """Only the last step is followed. A symlink behind it would be read as ours, with /proc/self as us."""
+        folder = self.open(os.path.dirname(link), os.O_PATH)
+        try:
+            return self.held(os.path.basename(link), folder)
+        finally:
+            os.close(folder)
 
     def find_at(
         self, call: Call, folder: int, name: str, *, follow: bool, may_be_empty: bool = False
@@ -100,9 +108,9 @@ class View:
         except OSError as error:
             return real, error.with_traceback(None)
 
-    def held(self, link: str) -> tuple[str, int]:
+    def held(self, link: str, folder: int | None = None) -> tuple[str, int]:
         """The file behind a link in /proc, such as a descriptor of the server's, and the last name that it had."""
-        handle = os.open(link, os.O_PATH)
+        handle = os.open(link, os.O_PATH, dir_fd=folder)
         try:
             path = os.readlink(str(handle), dir_fd=self._descriptors)
         except OSError:
