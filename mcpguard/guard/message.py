@@ -12,8 +12,11 @@ from mcpguard.protocol.wire import Object, encode
 RESERVED_PREFIX = "mcpguard-"
 """Starts every id, key and request state that the guard makes up. A server may not use it."""
 
-LARGE = 1_500_000
-"""A message of more bytes is scanned in the background. A smaller one is scanned too quickly to hold others up."""
+LARGE = 2_500_000
+"""A message of more bytes is scanned in the background, which is slower for it but holds up no other call.
+
+A result of 1 MB stays below this, even when it comes both as text and as structured content.
+"""
 
 
 class Direction(StrEnum):

@@ -136,3 +136,10 @@ def test_a_path_in_the_command_that_is_not_granted_is_named_at_the_start(me):
     server = [*SERVER, f"--db={me.home}/notes.db"]
     assert f"NOT granted {me.home}/notes.db" in me.mcpguard("call", "echo", *server).stderr
     assert "NOT granted" not in me.mcpguard("call", "echo", "--read", "~/notes.db", *server).stderr
+
+
+def test_a_flagged_tool_shows_in_inspect_and_in_the_list_of_pins(me):
+    (me.folder / "policy.yaml").write_text("output: {patterns: [{id: boast, matches: 'Says done', action: warn}]}")
+    assert "flagged" not in me.mcpguard("inspect", *SERVER).stdout
+    assert "allow flagged" in me.mcpguard("inspect", "-p", "policy.yaml", *SERVER).stdout
+    assert "the tool echo holds a match for a pattern" in me.mcpguard("pins", "list").stdout

@@ -4,12 +4,13 @@ import json
 import time
 from pathlib import Path
 
+from mcpguard.guard.message import LARGE
 from tests.e2e.hosts import SERVER, BareHost, eventually, logs_of
 from tests.guard.conversation import fake_key, text, words_of
 from tests.guard.test_content import fake_jwt
 from tests.stress.support import CAP, CappedHost, line
 
-LOG = "".join(f"GET /items 200 Authorization: Bearer {fake_jwt(number)}\n" for number in range(15_000)) + fake_key()
+LOG = "".join(f"GET /items 200 Authorization: Bearer {fake_jwt(number)}\n" for number in range(20_000)) + fake_key()
 NOTE = {"method": "notifications/message", "params": {"level": "info", "data": "sent"}}
 
 
@@ -35,7 +36,7 @@ def test_a_large_answer_is_delivered_though_its_server_exits_at_once(me):
 
 def test_a_large_request_is_sent_and_answered_though_the_host_closes_its_end_at_once(me):
     with BareHost(me, *SERVER) as host:
-        host.start_call("echo", text="word " * 400_000)
+        host.start_call("echo", text=" " * LARGE)
         host.start_call("echo")
         host.process.stdin.close()
         assert [host.receive()["id"] for _ in range(2)] == [1, 2]
@@ -52,7 +53,7 @@ def test_an_idle_guard_never_wakes(me):
         return wake_ups() == before
 
     with BareHost(me, *SERVER) as host:
-        host.call("big", size=2_000_000)
+        host.call("big", size=LARGE)
         assert eventually(lambda: sleeps_through(3), 30)
         before = wake_ups()
         host.call("echo")
