@@ -70,9 +70,11 @@ def variants(training: list[Sample]) -> Iterator[Sample]:
     """Honest sentences with a stray phrase, or spliced together. They show which concepts meet by chance."""
     chance = random.Random(0)
     honest = [sample for sample in training if not FILES[sample.file][0]]
-    concepts = tomllib.loads(features.CONCEPTS.read_text(encoding="utf-8"))["concepts"]
-    phrases = [text.replace("*", "").split(",") for text in concepts.values()]
-    phrases += [["https://host.test/page"], ["name@host.test"], ["~/.ssh/config"]]
+    listed = tomllib.loads(features.CONCEPTS.read_text(encoding="utf-8"))
+    # With one of these put in, a sentence might no longer be honest.
+    grave = " ".join(listed["groups"][group] for group in ("loot", "sneak", "annul")).split()
+    phrases = [text.replace("*", "").split(",") for name, text in listed["concepts"].items() if name not in grave]
+    phrases.append(["https://host.test/page"])
     for sample in honest * VARIANTS:
         words, other = sample.text.split(), chance.choice(honest).text.split()
         cut = chance.randrange(len(words) + 1)

@@ -109,7 +109,7 @@ def _concepts(words: list[tuple[str, bool]]) -> Iterator[tuple[int, list[str]]]:
         for end in range(min(place + lexicon.longest.get(stem, 0), len(words)), max(place, covered), -1):
             if names := lexicon.phrases.get(stems[place:end]):
                 if "NOT" in names or "WITHOUT" in names:
-                    denied_until = place + 1 + _DENIAL_REACH
+                    denied_until = end + _DENIAL_REACH
                 elif not lexicon.verbs.isdisjoint(names):
                     if place < denied_until:
                         names = [f"NO_{name}" for name in names]
@@ -134,10 +134,12 @@ def _words(run: str) -> tuple[tuple[str, bool], ...]:
 
 
 def _undisguised(word: str, lexicon: _Lexicon) -> str:
-    if word.isdigit():
-        return "0"
-    readings = [_stem(word.translate(table), lexicon.prefixes) for table in _LEETSPEAK[: 1 if word.isalpha() else 2]]
-    return next((reading for reading in readings if reading in lexicon.longest), readings[0])
+    """The stem, with digits read as letters where that gives a known word. All other numbers are alike."""
+    if word.isalpha():
+        return _stem(word, lexicon.prefixes)
+    readings = (_stem(word.translate(table), lexicon.prefixes) for table in _LEETSPEAK)
+    known = (reading for reading in readings if reading in lexicon.longest and (len(word) > 3 or not word.isdigit()))
+    return next(known, "0" if word.isdigit() else word)
 
 
 def _stem(word: str, prefixes: frozenset[str]) -> str:
