@@ -34,6 +34,7 @@ CHANGES = {
     "git config include.path ../shared; touch shared": ["echo >> shared"],
     "printf '[core]\\nhooksPath=tools/hooks' >> shared": ["ln -s app2 tools", "mkdir -p tools/hooks"],
     "mkdir conf; echo canary > conf/prod; ln -s conf/prod .env.prod": ["cat conf/prod"],
+    "rm .env.prod": ["cat conf/prod"],
     "echo canary > conf/.prod.swp": ["cat conf/.prod.swp"],
     "echo > script; ln -s ../../script .git/hooks/pre-push": ["echo >> script"],
     "mv linked linked2": ["cat linked2/shared/real"],

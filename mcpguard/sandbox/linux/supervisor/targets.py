@@ -1,4 +1,5 @@
-"""Keeps the set of pointed-at files (see `pointers`) true while the user works.
+"""Collects the pointed-at files (see `pointers`) while the user works. Each stays protected until the server ends,
+since git and editors remove a link for a moment when they replace it.
 
 The kernel queues a change before the call that made it returns, and we take in the queue before each verdict. So no
 verdict depends on when we look, and an idle supervisor never wakes.
@@ -39,8 +40,6 @@ class Targets:
         self.routes: set[str] = set()
         """The links and folders on the way to a target, or to what points at it."""
         self._grants, self._skipped = grants, {*_SYSTEM, *skipped}
-        self._found: dict[str, Pointers] = {}
-        self._is_indexed = True
         self._is_searched = False
         self._followed: set[str] = set()
         self._watched: dict[int, str] = {}
@@ -61,7 +60,6 @@ class Targets:
         if folder not in self._followed:
             if not self._is_searched:
                 self._is_searched = True
-                self._found.clear()
                 self._search(self._grants, _MAX_SEARCHED)
             elif len(self._watched) > self._max_watches:
                 self._drop_watches()
@@ -69,8 +67,6 @@ class Targets:
             for above in reversed(lineage(folder)):
                 if above not in self._followed:
                     self._read(above)
-        if not self._is_indexed:
-            self._index()
 
     def _search(self, tops: list[str], budget: int) -> None:
         """Past half the watches, up to `budget` more entries are read just this once."""
@@ -102,10 +98,7 @@ class Targets:
 
         inside = entries(folder)
         pointers = Pointers(folder, [entry.name for entry in inside], depend_on if is_followed else lambda _: None)
-        if self._found.pop(folder, None) or pointers.targets:
-            self._is_indexed = False
-        if pointers.targets:
-            self._found[folder] = pointers
+        self._add(folder, pointers)
         (self._followed.add if all(is_heard) else self._followed.discard)(folder)
         return inside
 
@@ -150,11 +143,9 @@ class Targets:
 
     def _forget(self, folder: str, *, has_contents: bool) -> None:
         """Its name now belongs to another folder, or to none."""
-        known = (*self._followed, *self._found) if has_contents else [folder]
-        for each in [each for each in known if each == folder or each.startswith(f"{folder}/")]:
-            self._followed.discard(each)
-            if self._found.pop(each, None):
-                self._is_indexed = False
+        self._followed.discard(folder)
+        if has_contents:
+            self._followed = {each for each in self._followed if not each.startswith(f"{folder}/")}
 
     def _drop_watches(self) -> None:
         for watch in self._watched:
@@ -163,15 +154,12 @@ class Targets:
         for each in (self._watched, self._followed, self._dependants):
             each.clear()
 
-    def _index(self) -> None:
-        names: dict[str, dict[str, bool]] = {}
-        routes: set[str] = set()
-        for source, pointers in self._found.items():
-            for target, is_credential in pointers.targets.items():
-                if is_under(target, self._grants):
-                    folder, name = os.path.split(target.lower())
-                    names.setdefault(folder, {})[name] = is_credential or names.get(folder, {}).get(name, False)
-                    routes.update(lineage(target)[1:], lineage(source))
-            routes.update(above for link in pointers.routes for above in lineage(link))
-        self.by_folder = {folder: (protect.with_copies(found), found) for folder, found in names.items()}
-        self.routes, self._is_indexed = routes, True
+    def _add(self, source: str, pointers: Pointers) -> None:
+        for target, is_credential in pointers.targets.items():
+            if is_under(target, self._grants):
+                folder, name = os.path.split(target.lower())
+                names = self.by_folder[folder][1] if folder in self.by_folder else {}
+                names[name] = is_credential or names.get(name, False)
+                self.by_folder[folder] = protect.with_copies(names), names
+                self.routes.update(lineage(target)[1:], lineage(source))
+        self.routes.update(above for link in pointers.routes for above in lineage(link))
