@@ -1,6 +1,6 @@
 """Median latency added over a direct connection, ours against mcp-firewall's, in one run.
 
-python -m tests.bench.latency [plain] [api]
+python -m tests.bench.latency [plain] [api] [findings]
 """
 
 import json
@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from tests.bench.harness import Connection, print_table, scratch
-from tests.bench.loads import FORMS, ROWS, SIZES, Chance, answer, source_code, text
+from tests.bench.loads import FORMS, ROWS, ROWS_WITH_FINDINGS, SIZES, Chance, answer, source_code, text
 from tests.support import MCPGUARD, TOOLS
 
 SERVER = Path(__file__).with_name("server.py")
@@ -77,23 +77,31 @@ def plain():
     print_table(["Load", "Direct, ms", "We add, ms", "mcp-firewall adds, ms", "Share", "Target"], rows)
 
 
-def api_answers():
+def api_answers(shapes):
     """Each call gets another page than the one before, so that no memory of an earlier answer helps."""
     columns = [(size, form) for size in SIZES for form in FORMS]
     cases = [
         (calls, [FORMS[form](answer(shape, SIZES[size], seed)) for seed in range(pages)])
-        for shape in ROWS
+        for shape in shapes
         for size, form in columns
         for calls, pages in [(8, 8) if SIZES[size] < 100_000 else (1, 2)]
     ]
     measured = list(measure(cases))
-    cells = iter(f"{share:.2f} ({ours:.2g} ms)" for _, ours, _, share in measured)
-    print_table(["Share (we add)", *map(", ".join, columns)], [[shape, *islice(cells, len(columns))] for shape in ROWS])
-    shares = [share for *_, share in measured]
+    cells = iter(f"{share:.2f} ({ours:.1f} ms)" for _, ours, _, share in measured)
+    print_table(
+        ["Share (we add)", *map(", ".join, columns)], [[shape, *islice(cells, len(columns))] for shape in shapes]
+    )
+    return [share for *_, share in measured]
+
+
+def ordinary_answers():
+    shares = api_answers(ROWS)
     summary = [["Median", statistics.median(shares), 0.33], ["Worst", max(shares), 0.75]]
     print_table([f"Of {len(shares)} loads", "Share", "Target"], summary)
 
 
+PARTS = {"plain": plain, "api": ordinary_answers, "findings": lambda: api_answers(ROWS_WITH_FINDINGS)}
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["plain", "api"]:
-        {"plain": plain, "api": api_answers}[part]()
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()

@@ -262,11 +262,25 @@ ROWS = {
 }
 
 
+def payment_with_secret(chance, n):
+    row = payment(chance, n)
+    return row | {"client_secret": f"{row['id']}_secret_{chance.text(25)}"}
+
+
+def object_with_link(chance, n):
+    row = stored_object(chance, n)
+    return row | {"Url": f"https://files.example/{row['Key']}?Expires=1799999999&Signature={chance.hex(64)}"}
+
+
+# Each finding costs Python's time, so these are shown apart from the rest.
+ROWS_WITH_FINDINGS = {"a secret in each row": payment_with_secret, "a signed link in each row": object_with_link}
+
+
 def answer(shape, size, seed=1):
     """A page of rows whose indented JSON has about `size` bytes."""
     chance, rows, written = Chance(seed), [], 0
     while written < size:
-        rows.append(ROWS[shape](chance, len(rows)))
+        rows.append((ROWS | ROWS_WITH_FINDINGS)[shape](chance, len(rows)))
         row = json.dumps(rows[-1], indent=2, ensure_ascii=False)
         written += len(row) + 4 * row.count("\n") + 6
     position = json.dumps({"after": chance.uuid()}).encode()  # some cursors are encoded JSON, which the log loses

@@ -23,6 +23,8 @@ HANDED_OUT = [
     "https://b.test/a?response-content-disposition=filename*=UTF-8''a(1).pdf&Signature=§",
     {"confirmation_token": "§"},
     {"taskToken": "§"},
+    {"job": {"token": "§", "status": "pending"}},
+    "https://§@o1.ingest.sentry.test/12",
     {"token": "§", "message": "Call delete again with this token to confirm."},
     "To confirm, call again with confirmation_token=§",
     "Confirmation token: §",

@@ -48,6 +48,9 @@ ONLY_PARSED = [
     {"secrets": {"MAIL": {"raw": S, "note": ""}}},
     {"path": "/run/secrets/mail", "content": S},
     [{"keyName": "key1", "permissions": "FULL", "value": S}],
+    {"primaryKey": S, "secondaryKey": None},
+    {"unseal_keys_b64": [S]},
+    {"name": "CI deploy key", "key": S},
     {"credentials": {"user": "ann", "key": S}},
     {"type": "random_password", "name": "db", "instances": [{"attributes": {"length": 16, "result": S}}]},
 ]
@@ -129,6 +132,9 @@ def test_neighbours_of_telling_words_stay(guarded, value):
     [
         "secret := &corev1.Secret{",
         "token := oauth2.Token{AccessToken: t}",
+        "password = var.db_password2",
+        'Login successful for "JohnDoe42"',
+        "Rotate the secret\n466bcbd3d7e57f29b491cf38c69ce7124ec35a3f\n",
         "secret = v1beta1.SecretSpec{}",
         "Authorization: AWS4-HMAC-SHA256 Credential=${ID}/20260101/eu-west-1/s3/aws4_request",
         'headers = {"Authorization": f"Bearer {token2}"}',
@@ -160,6 +166,9 @@ PASSWORD_TEXTS = [
     "login failed for user 'ann' with password '§'",
     "[init] GENERATED ROOT PASSWORD: §",
     "pw is §",
+    "bindpw §",
+    '- textbox "Password" [ref=e5]: §',
+    'cy.get("#password").type("§")',
     "user=ann pass=§",
     "ldapsearch -x -D cn=admin -w § -b dc=a",
     "sqlcmd -S db -U sa -P '§'",
@@ -231,6 +240,10 @@ TOKEN_TEXTS = [
     "APP_KEY=base64:§",
     "ERLANG_COOKIE=§",
     "clave_api: §",
+    "curl -u §: https://a.test",
+    "my key for the weather service is §",
+    'const string ApiKey =\n    "§";',
+    '<meta name="api-key" content="§">',
 ]
 
 

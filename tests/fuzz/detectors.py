@@ -6,6 +6,7 @@ from functools import cache
 from mcpguard.protocol.wire import encode
 from tests.detect.conftest import Guarded
 from tests.detect.test_secrets import PASSWORD_SYNTAXES, TOKEN_SYNTAXES
+from tests.detect.test_surroundings import FORMS, LOOSE_FORMS, PASSWORD_TEXTS, STRUCTURES
 from tests.detect.test_tables import TABLES
 from tests.guard.conversation import POISON, fake_key
 
@@ -14,6 +15,7 @@ guarded = cache(lambda: Guarded(pii=True))
 
 def seeds():
     templates = [*TABLES, *TOKEN_SYNTAXES, *PASSWORD_SYNTAXES, POISON, "a%3D§ \x1b[8m\u202e\\u0041"]
+    templates += [*PASSWORD_TEXTS, *(form(value) for value in STRUCTURES for form in (FORMS | LOOSE_FORMS).values())]
     return [template.replace("§", fake_key()[20:44]).encode() for template in templates]
 
 

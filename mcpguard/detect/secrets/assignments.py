@@ -48,8 +48,10 @@ _ASSIGN = (
     rf"{_CLOSE}(?:: ?&?[a-z]{{3,9}} =| string =|[ \t]*(?:=>|<-|[:?]?=|:(?:\*\*)?|：))[ \t]*"  # a type may come between
 )
 _LISTED = rf"{_QUOTE}, ?{_QUOTE}"  # ("name", "value")
-_TAGGED = rf"(?:{_QUOTE})?>|{_CLOSE},?\s*{_OPEN}?value{_CLOSE} *[:=] ?"  # <name>value, or name="x" value="y"
-_BLOCK = r": ?[|>]-?\r?\n +"
+_TAGGED = (
+    rf"(?:{_QUOTE})?>|{_CLOSE},?\s*{_OPEN}?(?:value|content){_CLOSE} *[:=] ?"  # <name>value, or name="x" value="y"
+)
+_BLOCK = r"(?:: ?[|>]-?| =)\r?\n +"
 _SPOKEN = rf"(?: (?:is|was|to|is now):?| \|\|| \||{_QUOTE}\)? (?:\|\||\?\?|or))?[ \t]+"
 _BETWEEN = rf"(?:{_BLOCK}|{_TAGGED}|{_LISTED}|{_ASSIGN})"
 _SCHEME = r"(?:(?:bearer|basic|token|apikey|api-key|bot|ssws|oauth|splunk|key|negotiate|ntlm) )?"
@@ -219,7 +221,8 @@ def _most_for_unquoted(value: bytes, between: bytes, is_setting: bool, may_be_li
         is_terse = between == b":" or value.startswith((b"!0", b"!1"))  # as in minified code
         return Verdict.STRONG if not is_terse or value.isalnum() else Verdict.ORDINARY
     first, is_call = expression[1], bool(expression[2])
-    if value.rstrip(b"({")[-1:].isalpha() and sense(value.decode(errors="ignore")) >= Sense.TOKEN:
+    is_member = b"." in value and first.islower() and first.isalpha()
+    if (is_member or value.rstrip(b"({")[-1:].isalpha()) and sense(value.decode(errors="ignore")) >= Sense.TOKEN:
         return Verdict.WEAK if between == b"=" and is_setting and value.isalpha() else Verdict.ORDINARY
     if looks_random(value) and (len(first) >= 8 or (len(value) >= 24 and not is_call)):
         return Verdict.STRONG

@@ -161,7 +161,7 @@ def _parse(fragment: bytes) -> tuple[Json, dict[tuple[str | None, str], list[int
                         continue
                     starts[key, item].append(start)
                 if type(parents[-1]) is dict:
-                    parents[-1][key] = item
+                    parents[-1][key or ""] = item  # YAML allows a list as a key
                 else:
                     parents[-1].append(item)
                 key = None

@@ -26,9 +26,14 @@ def _token(value: bytes, _user: bytes) -> Verdict:
     return judge(value, Sense.TOKEN)
 
 
-def _only_if_sure(value: bytes, _user: bytes) -> Verdict:
-    is_sure = len(value) >= 20 and judge(value, Sense.TOKEN) is Verdict.STRONG
-    return Verdict.STRONG if is_sure else Verdict.ORDINARY
+_URL_TOKEN = Regex(r"://([\w-]{20,})@([\w.-]*)")
+
+
+def _url_tokens(text: bytes, places: Places) -> Iterator[Hit]:
+    """A token in the place of a URL's user. Sentry's is meant to be published."""
+    for match in _URL_TOKEN.near(text, places, before=600, after=100):
+        if judge(match[1], Sense.TOKEN) is Verdict.STRONG:
+            yield Hit(Category.SECRETS, "url-token", match.start(1), match.end(1), b"sentry" not in match[2], match[1])
 
 
 def _url_password(password: bytes, user: bytes) -> Verdict:
@@ -52,6 +57,7 @@ _PASSWORD_FLAGS = {
     r"redis-cli": "-a ",
     r"ldap(?:search|add|modify|delete|whoami)": "-w ",
     r"sqlcmd|bcp|ipmitool|mosquitto_[ps]ub|zip|unzip": "-P ",
+    r"7za?": "-p",
     r"openssl": "-pass(?:in|out|word)? pass:",
     r"smbclient|rpcclient": r"-U ?[\"']?[^\s%]+%",
     r"htpasswd": r"-\w*b\w* \S+ \S+ ",
@@ -101,7 +107,7 @@ DETECTORS = (
     _probe("url-password", rf"://{_USER}*:{_PASSWORD}+@", rf"://({_USER}*):({_PASSWORD}+)@[\w\[${{<%/]", _url_password),
     _probe("url-password", r"@(?:tcp|unix)\(", rf"(\w+):({_PASSWORD}+)@(?:tcp|unix)\(", judge_login),
     _probe("url-password", r"jdbc:oracle:", rf"jdbc:oracle:\w+:(\w+)/({_PASSWORD}+)@", judge_login),
-    _probe("url-token", r"://[\w-]{20,}@", r"://()([\w-]{20,})@", _only_if_sure),
+    Probe([r"://[\w-]{20,}@"], _url_tokens),
     _probe("bearer-token", r"(?i)bearer [\w.~+/-]{16}", r"(?i)\bbearer ()([\w.~+/|-]{16,}=*)", _token),
     _probe(
         "password",
@@ -109,6 +115,7 @@ DETECTORS = (
         rf"\bcurl\b(?:[^\n]|\\\r?\n)*? (?:-u|--user|--proxy-user)[ =]{_OPEN}({_USER}+):({_ARGUMENT}+)",
         judge_login,
     ),
+    _probe("credential", r" -u \S{16,128}:[\s\"']", rf" -u {_OPEN}()([\w+/=-]{{16,}}):(?:[\s\"']|$)", _token),
     *(_after_flag(command, flag) for command, flag in _PASSWORD_FLAGS.items()),
     _probe("password", r"\| ?(?:sudo )?chpasswd", rf"echo {_OPEN}([\w.-]+):({_ARGUMENT}+){_OPEN} ?\|", judge_login),
     _probe(

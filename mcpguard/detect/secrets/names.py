@@ -70,7 +70,7 @@ _ABOUT = _set(
     " primaria publica longitud longueur tipo fichier archivo datei"
 )
 _FACTS = _set(
-    "id ids name named ref arn url uri path file type format length policy hint hash hashed digest sha md fingerprint"
+    "id ids name named arn url uri path file format length policy hint hash hashed digest sha md fingerprint"
     " checksum prefix version commit request trace pattern regex example like address contract expires expiry label"
     " placeholder public match matches class"
 )
@@ -89,7 +89,8 @@ _SECRET_KEYS = _set(
     "priv signing sign encryption encrypt enc decryption crypto cipher master license licence app application client"
     " service role account subscription hmac jwt consumer shared preshared admin session server webhook deploy aes"
     " write ingest integration developer security storage functions recovery root sdk token unseal ssh tls wallet"
-    " fernet totp mfa activation stream function gossip live prod production stripe openai anthropic aws azure gcp"
+    " validation fernet totp mfa activation stream function gossip live prod production"
+    " stripe openai anthropic aws azure gcp"
     " sendgrid mailgun twilio datadog"
 )
 _PUBLIC_WORDS = _set("publishable anon")
@@ -109,7 +110,7 @@ _HANDED_OUT_TOKENS = _set(
     " action step flow upload download file folder document doc sheet spreadsheet node asset media attachment preview"
     " share lock lease fencing claim receipt ack reservation booking hold quote offer cart checkout order payment card"
     " source setup link form csrf xsrf version revision concurrency consistency snapshot checkpoint edit draft"
-    " tracking correlation unsubscribe transfer merge retry subscription"
+    " invite invitation elicitation tracking correlation unsubscribe transfer merge retry subscription"
 )
 _CURSORS = _set("cursor marker after before continuation continue next")
 _HANDLES = _set("receipthandle requeststate scrollid")
@@ -210,6 +211,7 @@ def telling(names: Collection[str]) -> set[str]:
 def _sense_of_plural(name: str) -> Sense:
     if not _MAY_TELL.search(name.lower()):
         return Sense.NONE
+    name = name.removesuffix("_b64").removesuffix("_base64").removesuffix("_hex")
     is_plural = name.endswith(("s", "S")) and not name.lower().endswith("ss")
     return max(sense(name), sense(name[:-1])) if is_plural else sense(name)
 

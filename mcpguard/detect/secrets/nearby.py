@@ -14,13 +14,16 @@ from mcpguard.detect.secrets import handouts
 from mcpguard.detect.secrets.names import FOREIGN_PASSWORD, Sense, is_about_a_secret, sense
 from mcpguard.detect.secrets.values import Verdict, has_digit, is_uuid, judge, looks_random, secret_hit
 
-_PASSWORD = r"passw(?:or)?d|passphrase|passcode|storepass|requirepass|\bpw\b"
+_PASSWORD = r"passw(?:or)?d|passphrase|passcode|storepass|requirepass|(?:\b|bind|root)pw\b"
 _LOGIN = r"credentials|\bcreds|log ?in|sign in|plainauth|anmeld|identifiants"
-_KEY = r"(?:api|access|secret|licen[sc]e|signing|encryption|master|unseal|recovery)[ _-]?key|token|secret"
-_SIGNING_CALL = r"jwt\.(?:sign|verify|encode|decode)\(|createhmac\(|hmac\.new\(|fernet\(|secretkeyspec\("
+_KEY = (
+    r"(?:api|access|secret|licen[sc]e|signing|encryption|master|unseal|recovery)[ _-]?key"
+    r"|(?:my|your|new) key|token|secret"
+)
+_SIGNING_CALL = r"jwt\.(?:sign|verify|encode|decode)\(|createhmac\(|hmac\.new\(|fernet\(|secretkeyspec\(|aes\.new\("
 
 # What may come straight before the value. A colon after a quote would make it another member's value.
-_VERB = r" (?:is|was|to|now|est|ist|lautet|auf|es|é|è|är|er|это|—|-|/|->|=>):? |是|为|は|[는은] "
+_VERB = r" (?:is|was|to|now|est|ist|lautet|auf|es|é|è|är|er|это|—|-|/|->|=>|→):? |是|为|は|[는은] "
 _OPENER = rf"""(?:{_VERB}|[^"'\n:](?:: ?|：)|["'`>«]|\*\*|CDATA\[)"""
 _GAP = r"(?:[^\n:]|::|>\s+<){0,56}"
 _BELOW = r"""\n\s{0,8}(?:```\w{0,6}\r?\n|\d\) )?["`]?"""  # a line of its own, as a command prints it
@@ -48,6 +51,8 @@ _ID = lazy_re(rb"[a-z]{2,5}_[A-Za-z0-9]{14,26}$")  # such as `req_…` or `cus_�
 _ALONE_BELOW = lazy_re(
     rb"(?:[^\n]{0,80}+%b)(?<=[^\w])([!#-&*-9=?-Z^_a-z~]{8,200}+)[\"`]?\r?(?:\n|\Z)" % _BELOW.encode()
 )
+_COMMIT = lazy_re(rb"[0-9a-f]{7,12}|[0-9a-f]{40}")
+_AFTER_A_USER = lazy_re(rb"[/,:]")
 _QUALIFIED = lazy_re(rb"[\w-]*+")
 
 
@@ -65,7 +70,8 @@ def _after(text: bytes, start: int, end: int, group: int | None) -> Hit | None:
     if group in (1, None):
         rest = _QUALIFIED.match(text, end, end + _REACH)
         words = line_before(text, start, 24).rstrip().rpartition(b" ")[2] + b" " * (text[start - 1 : start] == b" ")
-        if sense((words + text[start : rest.end() if rest else end]).decode(errors="ignore")) < Sense.TOKEN:
+        name = (words + text[start : rest.end() if rest else end]).decode(errors="ignore")
+        if sense(name) < Sense.TOKEN and not name.lower().endswith(("my key", "your key", "new key")):
             return None
     for gap, value in _candidates(text[end : end + 320]):
         if _NO_SECRET.search(value) or (
@@ -75,7 +81,7 @@ def _after(text: bytes, start: int, end: int, group: int | None) -> Hit | None:
         if is_call:
             is_secret = len(value) >= 12 or _is_like_a_password(value)
         elif is_password:
-            is_secret = _is_like_a_password(value) and (group == 1 or not _ID.match(value))
+            is_secret = _is_like_a_password(value) and (group == 1 or _follows_a_user(gap, value))
         else:
             is_secret = _is_like_a_key(value) and not handouts.is_for_next_step(text, start)
         meaning = Sense.PASSWORD if is_password else Sense.SECRET
@@ -94,8 +100,14 @@ def _candidates(following: bytes) -> Iterator[tuple[bytes, bytes]]:
             yield gap, found[1].rstrip(b".,*")
     if below := _ALONE_BELOW.match(following):
         gap = following[: below.start(1)]
-        if not any(map(looks_random, gap.split())):  # or the name had its value, and this line is another matter
+        # The name may have had its value already, and a list of commits has one on each line.
+        if not any(map(looks_random, gap.split())) and not _COMMIT.fullmatch(below[1]):
             yield gap, below[1]
+
+
+def _follows_a_user(gap: bytes, value: bytes) -> bool:
+    """After "log in", the first thing that is named is the user."""
+    return bool(_AFTER_A_USER.search(gap.lstrip(b": "))) and not _ID.match(value)
 
 
 def _is_like_a_password(value: bytes) -> bool:

@@ -99,6 +99,12 @@ def _masked(key: str | None, value: Json, mask: Json) -> Iterator[MemberHit]:
             yield from _masked(None, item, part)
 
 
+def _in_azure_keys(holder: Object) -> Iterator[MemberHit]:
+    """Beside a `secondaryKey`, a `primaryKey` is no column of a table."""
+    for key in "primaryKey", "secondaryKey":
+        yield from members.named(key, holder.get(key), Sense.TOKEN)
+
+
 def _in_web_key(holder: Object) -> Iterator[MemberHit]:
     for key in _JWK_SECRETS:
         if type(string := holder.get(key)) is str and _WEB_KEY_PART.fullmatch(text := utf8(string)):
@@ -118,5 +124,6 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys([*_TERRAFORM_MASKS, "sensitive_attributes"], _for_each(_in_terraform_resource)),
     **dict.fromkeys(["SecretString", "SecretBinary", "secretValue", "secret_value", "secureJsonData"], _in_own_field),
     "instances": _for_each(_in_generated_password),
+    "secondaryKey": _for_each(_in_azure_keys),
     "kty": _for_each(_in_web_key),
 }

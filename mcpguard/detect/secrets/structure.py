@@ -92,8 +92,8 @@ def _describes_a_credential(key: str, holder: Object) -> bool:
     """Whether a plain `key` stands in the record of an API key."""
     if key not in ("key", "Key"):
         return False
-    kind = holder.get("object") or holder.get("type")
-    return not _SIBLINGS_OF_A_CREDENTIAL.isdisjoint(holder) or (type(kind) is str and sense(kind) is Sense.SECRET)
+    kind = holder.get("object") or holder.get("type") or holder.get("name")
+    return not _SIBLINGS_OF_A_CREDENTIAL.isdisjoint(holder) or (type(kind) is str and sense(kind) >= Sense.TOKEN)
 
 
 def _is_for_next_step(holder: Object) -> bool:
@@ -224,9 +224,17 @@ def _key_lines(lines: list[Json]) -> Iterator[MemberHit]:
             yield MemberHit(None, line, Hit(Category.SECRETS, "private-key", 0, len(text), True, text, provider=True))
 
 
+def _in_next_step(key: str, holders: list[Object]) -> Iterator[MemberHit]:
+    """`job: {token: …}`, `pagination: {token: …}`"""
+    for holder in holders:
+        if type(step := holder[key]) is dict and _SIBLINGS_OF_A_LOGIN.isdisjoint(step):
+            yield from members.named("token", step.get("token"), Sense.HANDOUT)
+
+
 _RULES: dict[str, stores.Rule] = {
     **dict.fromkeys(VALUE_KEYS, _beside_value),
     **dict.fromkeys(_COLUMN_KEYS, _in_tables),
+    **dict.fromkeys(spellings("job task operation confirmation pagination paging cursor next upload"), _in_next_step),
     **stores.RULES,
 }
 _RULE_KEYS = frozenset(_RULES)
