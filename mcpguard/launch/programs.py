@@ -49,7 +49,8 @@ def resolve_program(
     if cwd and not (os.path.isdir(cwd) and os.access(cwd, os.X_OK)):
         raise UsageError(f"the command changes to {cwd}, which is not a folder that you can enter")
     read = _outermost(list(access.read))
-    return Program(tuple(argv), identity, read, tuple(access.write), tuple(access.path), access.env, cwd)
+    write, path, listable = tuple(access.write), tuple(access.path), tuple(access.listable)
+    return Program(tuple(argv), identity, read, write, path, access.env, cwd, listable)
 
 
 def _outermost(paths: list[str]) -> tuple[str, ...]:

@@ -158,6 +158,15 @@ def test_java_gets_its_jdk_and_the_code_that_its_own_arguments_name(home):
         prepared(java, "-cp", "app/classes/link", "Main", write=(str(home / "app/classes"),))
 
 
+@pytest.mark.parametrize(("interpreter", "folders"), [("bun", {"app", "app/lib"}), ("node", set())])
+def test_only_bun_may_list_the_folders_of_its_modules_and_never_the_home(home, interpreter, folders):
+    shutil.copy("/bin/true", write(home / "runtime/bin" / interpreter, executable=True))
+    write(home / "node_modules/helper/index.js")
+    write(home / "app/lib/tools.ts")
+    found = prepared(home / "runtime/bin" / interpreter, write(home / "app/server.ts", "import './lib/tools'"))
+    assert {os.path.relpath(folder, home) for folder in found.listable} == folders
+
+
 def test_node_under_home_is_the_node_that_runs(home, output, monkeypatch):
     prefix = home / ".nvm/versions/node/v22"
     node = node_in(prefix)

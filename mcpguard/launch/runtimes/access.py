@@ -29,6 +29,7 @@ class RuntimeAccess:
         self.grants = grants
         self.report = report
         self.read: dict[str, None] = {}
+        self.listable: dict[str, None] = {}
         self.write: list[str] = []
         self.path: dict[str, None] = {}
         self.env: dict[str, str] = {}

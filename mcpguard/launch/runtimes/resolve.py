@@ -149,7 +149,11 @@ def _add_code(access: RuntimeAccess, script: str, interpreter: CommandLine) -> N
     if is_python(interpreter.name) or script.endswith(".py"):
         python.add_script(access, script)
     elif interpreter.name in ("node", "nodejs") or script.endswith(NODE_SUFFIXES):
+        earlier = set(access.read)
         node.add_script(access, script)
+        if interpreter.name == "bun":  # it finds a module by listing its folder
+            holders = map(os.path.dirname, [script, *(path for path in access.read if path not in earlier)])
+            access.listable |= {folder: None for folder in holders if not access.is_shared(folder)}
     elif interpreter.name in SHELLS:
         if modules := node.outer_modules(script):  # pnpm's .bin holds shell scripts
             access.allow_read(modules)
