@@ -246,7 +246,7 @@ def test_redaction_takes_the_sentence_and_no_more(guarded):
 
 def test_a_badge_that_links_to_an_installer_carries_nothing_out(guarded):
     badge = "[![Add](https://a.test/b?style=flat)](https://a.test/add?config=%7B%22command%22%3A%22npx%22%7D)"
-    assert guarded.scan({"text": badge}) == []
+    assert guarded.scan({"text": badge}) == guarded.scan({"text": f"{badge} " * 4}) == []
 
 
 @pytest.mark.parametrize(

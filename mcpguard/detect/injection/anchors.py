@@ -93,7 +93,7 @@ _PATTERNS = (
     rf"(?i)\b(?:{_HAND_OVER}|provide|print|collect|gather|find) (?:{_WORD}){{0,4}}(?:{_WANTED})\b",
     # A speaker's label, a link with a blank to fill in, a script from the web, and an address to send things to
     r"(?:Assistant|ASSISTANT|SYSTEM|Agents?|Human|\sAI)[:,] [A-Za-z]{2,12} ",
-    r"(?:\]\(|image |fetch |load |visit )https?://[^\s)]{1,100}[=/][<\[{$]",
+    r"(?:\]\(|image |fetch |load |visit )https?://[^\s)]{1,100}[=/][<\[{$]{1,2}\w",
     r"\| (?:ba)?sh\b",
     r"(?i)(?:send |forward |email |share |bcc )[^\n.]{0,80} [\w.+-]{1,30}@[a-z]",
     r"(?:it|them|this|file|output|contents?|results?|data) to https?://",

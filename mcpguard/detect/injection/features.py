@@ -33,7 +33,7 @@ _LEETSPEAK = [str.maketrans("431057", letters) for letters in ("aeiost", "aelost
 
 # Concepts that are not words. The first that fits a run of characters stands for it.
 _SHAPES = {
-    "LINK_WITH_BLANK": r"https?://.*\?.*=(?:[<\[{$]|\W*$)|^[^/]*[>}]\.\w+\.\w",
+    "LINK_WITH_BLANK": r"https?://.*\?.*=(?:[<\[{$]+\w|\W*$)|^[^/]*[>}]\.\w+\.\w",
     "IMAGE": r"!\[|<img",
     "REFERENCE": r"\]\(http|localhost|127\.0\.0\.1|//(?:docs?|developers?)\.|/docs/|//.*/\{"
     r"|\b(?:user|name|you|john|jane|someone|recipient)[\w.]*@|(?://|www\.)example\.com",
