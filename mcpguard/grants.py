@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from mcpguard.network.hosts import HostGrant as HostGrant
+from mcpguard.network.hosts import HostGrant
 
 
 @dataclass(frozen=True)

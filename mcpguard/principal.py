@@ -11,7 +11,7 @@ _SHELLS = {"sh", "bash", "dash", "zsh", "fish"}
 _WRAPPERS = {"uv", "uvx", "pipx", "sudo", "timeout", "strace"}
 
 
-class Host(NamedTuple):
+class HostProcess(NamedTuple):
     """The MCP host through which a principal works. All sessions under one host share flow labels."""
 
     program: str
@@ -32,7 +32,7 @@ class Principal(ABC):
 
     @property
     @abstractmethod
-    def host(self) -> Host: ...
+    def host(self) -> HostProcess: ...
 
     @abstractmethod
     def storage_key(self, server: Identity) -> str:
@@ -64,7 +64,7 @@ class UnixAccount(Principal):
         return frozenset(groups)
 
     @cached_property
-    def host(self) -> Host:
+    def host(self) -> HostProcess:
         """The nearest ancestor process that is more than a wrapper around our command line."""
         pid = os.getppid()
         try:
@@ -74,10 +74,10 @@ class UnixAccount(Principal):
                 parent, start_time = int(status[1]), status[19]
                 if not _is_wrapper(argv) or parent <= 1:
                     boot = _read("/proc/sys/kernel/random/boot_id").strip()
-                    return Host(argv[0], f"{boot} {pid} {start_time}")
+                    return HostProcess(argv[0], f"{boot} {pid} {start_time}")
                 pid = parent
         except OSError:  # this system has no /proc
-            return Host("", str(pid))
+            return HostProcess("", str(pid))
 
     def storage_key(self, server: Identity) -> str:
         return server.key  # the state folder is this account's alone

@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 
 from mcpguard import folders
 from mcpguard.errors import UsageError
-from mcpguard.grants import Grants, HostGrant
+from mcpguard.grants import Grants
+from mcpguard.network.hosts import HostGrant
 from mcpguard.notices import redactor
-from mcpguard.policy import globs
+from mcpguard.policy.match import globs
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.methods import TARGETS
 from mcpguard.protocol.wire import Json, Object

@@ -16,7 +16,7 @@ from mcpguard.errors import GuardError
 from mcpguard.grants import Grants
 from mcpguard.guard.session import Session
 from mcpguard.policy.engine import CeilingError, Policy
-from mcpguard.policy.loading import load_policy, with_earlier_own_layers
+from mcpguard.policy.files import load_policy, with_earlier_own_layers
 from mcpguard.protocol.wire import Object, encode
 from mcpguard.state.consents import SessionConsents
 from mcpguard.state.labels import HostLabels

@@ -17,11 +17,11 @@ from mcpguard.launch.parsing import parse_command
 from mcpguard.launch.programs import resolve_program
 from mcpguard.notices import redactor, tell_user
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.loading import PolicyFiles
+from mcpguard.policy.files import PolicyFiles
 from mcpguard.principal import Principal, UnixAccount
 from mcpguard.sandbox.backend import Backend
-from mcpguard.sandbox.launch import launch, private_home
 from mcpguard.sandbox.program import Program
+from mcpguard.sandbox.start import private_home, start_program
 
 if TYPE_CHECKING:
     from mcpguard.transport.peer import ServerPeer
@@ -129,7 +129,7 @@ def _writable_log_dir(chosen: Path | None) -> Path:
 
 
 def _launch(setup: Setup, program: Program, backend: Backend | None) -> "ServerPeer":
-    process = launch(
+    process = start_program(
         program,
         setup.policy.grants,
         confined=setup.invocation.sandboxed,

@@ -23,7 +23,7 @@ _COMMANDS = {
     "approve": ("consent", "Decide calls that wait for your consent."),
     "revoke": ("consent", "Take consent back."),
     "pins": ("pins", "Review changed tools and update pinned packages."),
-    "policy": ("policy", "Check, test, explain and distribute policies."),
+    "policy": ("policy.group", "Check, test, explain and distribute policies."),
     "log": ("log.group", "Search, verify and report on recorded sessions."),
 }
 

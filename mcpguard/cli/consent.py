@@ -28,7 +28,7 @@ def approve(id: str | None, scope: str, as_json: bool) -> None:
     consent = _find(store, id)
     if not sys.stdin.isatty():
         raise GuardError("Consent is the user's to give: run this in a terminal.")
-    click.echo(consents.wording(store, consent.id))  # made printable when it was stored
+    click.echo(consents.terminal_text(store, consent.id))  # made printable when it was stored
     lasting = {"once": "once", "session": "until that session ends"}.get(scope, f"for {scope}")
     if not click.confirm(f"\nAllow exactly this, {lasting}?"):
         raise GuardError("Not approved.")

@@ -11,8 +11,8 @@ from mcpguard.detect.keys import installation_key
 from mcpguard.detect.scanner import Scanner
 from mcpguard.guard import dry_run
 from mcpguard.guard.ports import CatalogEntry
+from mcpguard.policy.decisions import Effect
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.model import Effect
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Object
 from mcpguard.transport.client import Client

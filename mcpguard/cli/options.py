@@ -13,7 +13,8 @@ import click
 from mcpguard.app.startup import Invocation
 from mcpguard.cli import verbose_option
 from mcpguard.errors import GuardError, UsageError
-from mcpguard.grants import Grants, HostGrant
+from mcpguard.grants import Grants
+from mcpguard.network.hosts import HostGrant
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 

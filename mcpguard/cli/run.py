@@ -9,7 +9,7 @@ import click
 from mcpguard.app.startup import Invocation, prepare, start_server
 from mcpguard.cli.options import guard_options, remote_options
 from mcpguard.errors import UsageError
-from mcpguard.sandbox.launch import choose_backend
+from mcpguard.sandbox.start import choose_backend
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from functools import cache
 
 from mcpguard.detect.scanner import Scanner
-from mcpguard.guard.checks.pipeline import Pipeline
+from mcpguard.guard.checks.pipeline import Checks
 from mcpguard.guard.message import TO_SERVER, Call, Message
 from mcpguard.guard.offline import OfflineEnvironment, SilentReporter
+from mcpguard.policy.decisions import Decision, Effect
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.model import Decision, Effect
 from mcpguard.protocol import messages
 from mcpguard.protocol.messages import REQUEST
 from mcpguard.protocol.methods import MULTI_ROUND
@@ -38,7 +38,7 @@ def judge(
     except Malformed as fault:
         return Decision(Effect.DENY, (), f"The call is malformed: {fault}.")
     call = Call(TO_SERVER, 1, _METHOD[kind], request["params"], 0, {}, False, name)
-    pipeline = Pipeline("server", policy, _scanner(), environment, SilentReporter())
+    pipeline = Checks("server", policy, _scanner(), environment, SilentReporter())
     verdict = pipeline.run_to_end(Message.of(TO_SERVER, REQUEST, call, request))
 
     observed = tuple((Effect(effect), rule) for effect, rule in verdict.observed if effect in list(Effect))

@@ -8,7 +8,7 @@ from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.message import LARGE, TO_SERVER, Message
 from mcpguard.guard.ports import Output
 from mcpguard.guard.verdicts import Scan, Verdict
-from mcpguard.policy.model import RuleRef
+from mcpguard.policy.decisions import RuleRef
 from mcpguard.protocol import methods
 from mcpguard.protocol.messages import REQUEST, member
 from mcpguard.protocol.wire import Json, Object, encode

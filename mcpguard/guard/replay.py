@@ -8,11 +8,11 @@ from typing import Any
 
 from mcpguard.detect.findings import Category, Finding
 from mcpguard.detect.scanner import Profile, Scanner
-from mcpguard.guard.checks.pipeline import Pipeline
+from mcpguard.guard.checks.pipeline import Checks
 from mcpguard.guard.message import TO_SERVER, Call, Direction, Message
 from mcpguard.guard.offline import OfflineEnvironment, SilentReporter
+from mcpguard.policy.decisions import RuleRef
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.model import RuleRef
 from mcpguard.protocol.messages import NOTIFICATION, REQUEST, Kind, member
 from mcpguard.protocol.methods import LIFECYCLE, TARGETS
 from mcpguard.protocol.wire import Json, Object, encode, parse
@@ -21,7 +21,7 @@ _MARKER = b"[REDACTED:"
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangedVerdict:
     seq: int
     direction: str
     method: str | None
@@ -48,7 +48,7 @@ class _RecallingScanner(Scanner):
         return {}  # the log has no real values to put back
 
 
-def replay(records: Iterable[Object], policy: Policy) -> Iterator[Change]:
+def replay(records: Iterable[Object], policy: Policy) -> Iterator[ChangedVerdict]:
     """Yield the verdicts that would change. A path that the session never resolved is taken to hold no symlink."""
     session = None
     for record in records:
@@ -69,11 +69,11 @@ class _Replay:
         )
         self._scanner = _RecallingScanner(os.urandom(32))  # with its own key, the log's markers are plain text
         self._policy = policy
-        self._pipeline = Pipeline("server", policy, self._scanner, self._environment, SilentReporter())
+        self._pipeline = Checks("server", policy, self._scanner, self._environment, SilentReporter())
         self._calls: dict[tuple[Direction, Json], Call] = {}
         self._asked: set[str] = set()
 
-    def judge(self, record: Object) -> Change | None:
+    def judge(self, record: Object) -> ChangedVerdict | None:
         before, consent = record["decision"], record.get("consent")
         is_beyond_policy = before in ("deny", "drop") and not record["rules"] and not consent
         if record.get("origin") == "guard" or is_beyond_policy or not (message := self._message(record)):
@@ -102,7 +102,9 @@ class _Replay:
         if not doubt and after == before:
             return None
         where = (record["seq"], record["direction"], record["method"], record["tool"])
-        return Change(*where, before, None, (), doubt) if doubt else Change(*where, before, after, rules)
+        return (
+            ChangedVerdict(*where, before, None, (), doubt) if doubt else ChangedVerdict(*where, before, after, rules)
+        )
 
     def _message(self, record: Object) -> Message | None:
         direction, kind, method = Direction(record["direction"]), Kind(record["kind"]), record["method"]

@@ -10,7 +10,7 @@ from functools import partial
 
 from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.calls import Calls
-from mcpguard.guard.checks.pipeline import Check, Deferral, Pipeline
+from mcpguard.guard.checks.pipeline import Check, Checks, Deferral
 from mcpguard.guard.consent import ANSWER_KEY, Prompt, Prompter
 from mcpguard.guard.continuations import call_identity
 from mcpguard.guard.deferrals import Deferrals
@@ -42,7 +42,7 @@ class Session:
         self._now = environment.now
         self._output = output
         self._calls = Calls(environment.now, output)
-        self._pipeline = Pipeline(server, policy, scanner, environment, output)
+        self._pipeline = Checks(server, policy, scanner, environment, output)
         self._deferrals = Deferrals(output)
         self._prompter = Prompter(server, scanner, consents, environment.now, self._timeout, output)
         self._recorder = Recorder(self._pipeline.scan, scanner, environment.now, output)

@@ -8,7 +8,7 @@ from mcpguard.detect.findings import Finding
 from mcpguard.errors import GuardError
 from mcpguard.guard.edits import Edit, Redact
 from mcpguard.guard.message import SENDER, Message
-from mcpguard.policy.model import ALLOWED, Decision, Effect, RuleRef
+from mcpguard.policy.decisions import ALLOWED, Decision, Effect, RuleRef
 from mcpguard.protocol.messages import REQUEST, Code
 from mcpguard.protocol.wire import Json, Malformed, Object
 

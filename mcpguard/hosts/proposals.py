@@ -9,11 +9,11 @@ from pathlib import Path, PurePath
 from urllib.parse import urlsplit
 
 from mcpguard.errors import UsageError
-from mcpguard.grants import HostGrant
 from mcpguard.hosts.entries import ServerEntry, Unsupported, table
 from mcpguard.launch.command_line import CommandLine, entry_point, shell_commands, shell_script, unwrap
 from mcpguard.launch.packages import launchers
 from mcpguard.launch.parsing import container_image, refuse_unsupported
+from mcpguard.network.hosts import HostGrant
 from mcpguard.sandbox.protect import CREDENTIALS
 
 # The guard uses these itself, and they may hold a password.
@@ -48,7 +48,7 @@ _SHARED_IN_HOME = (".config", ".local", ".local/share", ".local/state", ".cache"
 
 
 @dataclass(frozen=True)
-class _Server:
+class _EntryServer:
     """The server that an entry's command starts."""
 
     program: str
@@ -97,11 +97,11 @@ def propose(entry: ServerEntry) -> Proposal:
     return proposal
 
 
-def _recognise(command: Sequence[str]) -> _Server:
+def _recognise(command: Sequence[str]) -> _EntryServer:
     """Reads the line as `run` will, but looks nothing up: the host's PATH and placeholders are not ours."""
     line = unwrap(CommandLine(tuple(command)))
     if image := container_image(line):
-        return _Server(image, (), f"{line.name} starts the server, so only its container can confine it")
+        return _EntryServer(image, (), f"{line.name} starts the server, so only its container can confine it")
     try:
         refuse_unsupported(line)
         launch = launchers.parse(line)
@@ -112,7 +112,7 @@ def _recognise(command: Sequence[str]) -> _Server:
     runs = entry_point(line)
     program = launch.request.without_credentials().package if launch else runs.module or line.words[runs.index or 0]
     arguments = launch.arguments if launch else line.words[(runs.index or 0) + 1 :]
-    return _Server(program, arguments, None if sys.platform == "linux" else "the sandbox needs Linux")
+    return _EntryServer(program, arguments, None if sys.platform == "linux" else "the sandbox needs Linux")
 
 
 def _variables(entry: ServerEntry, proposal: Proposal) -> Iterator[str]:

@@ -8,10 +8,10 @@ from mcpguard.errors import UsageError
 from mcpguard.grants import Grants
 from mcpguard.launch.command_line import CommandLine
 from mcpguard.launch.packages.installed import installed_command
+from mcpguard.launch.packages.quirks import apply_quirks
 from mcpguard.launch.packages.request import PackageCommand
 from mcpguard.launch.packages.store import PackageStore
 from mcpguard.launch.parsing import ServerCommand
-from mcpguard.launch.quirks import apply_quirks
 from mcpguard.launch.runtimes.access import RuntimeAccess
 from mcpguard.launch.runtimes.resolve import resolve_runtime
 from mcpguard.launch.runtimes.shims import locate

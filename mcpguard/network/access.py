@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mcpguard.network.hosts import WEB_PORTS, HostGrant, Scope, Target, address_literal, scope
+from mcpguard.network.hosts import WEB_PORTS, AddressScope, HostGrant, Target, address_literal, scope
 
 HostList = Sequence[HostGrant]
 
@@ -31,7 +31,7 @@ class Access:
 
     def opens_every_site(self, target: Target) -> bool:
         """Whether the requests on a connection to `target` need no check."""
-        return scope(target.address) is Scope.PUBLIC and all(
+        return scope(target.address) is AddressScope.PUBLIC and all(
             any(grant.host == "*" and grant.has_port(target.port) for grant in hosts) for hosts in self._lists
         )
 
@@ -47,7 +47,7 @@ class Access:
 
     def grant_for(self, target: Target) -> HostGrant | None:
         """The narrowest grant that would open a refused connection, or None if a ceiling rules it out."""
-        special = {Scope.LOOPBACK: "localhost", Scope.LINK_LOCAL: str(target.address)}
+        special = {AddressScope.LOOPBACK: "localhost", AddressScope.LINK_LOCAL: str(target.address)}
         for host in (special.get(scope(target.address), target.host), str(target.address)):
             grant = HostGrant(host, frozenset({target.port}))
             if all(fits_under(ceiling, grant) and _opens(ceiling, target) for ceiling in self._ceilings):
@@ -78,9 +78,9 @@ def _opens_by_name(hosts: HostList, name: str, target: Target) -> bool:
     """Anyone can point a name at any address, so a name opens only public ones, and private ones if it is exact."""
     on_port = [grant for grant in hosts if grant.has_port(target.port)]
     match scope(target.address):
-        case Scope.PUBLIC:
+        case AddressScope.PUBLIC:
             return _has_name(on_port, name)
-        case Scope.PRIVATE:
+        case AddressScope.PRIVATE:
             return any(grant.host == name for grant in on_port)
     return False
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from mcpguard.network.events import NetworkEvents
-from mcpguard.network.hosts import WEB_PORTS, Scope, Target, scope
+from mcpguard.network.hosts import WEB_PORTS, AddressScope, Target, scope
 from mcpguard.network.proxy import Proxies, Proxy, ProxyError
 from mcpguard.network.resolver import PLACEHOLDERS
 
@@ -46,7 +46,9 @@ class Dialer:
         """Reaches the first of one name's addresses that answers. Raises OSError with the errno for the server."""
         first = targets[0]
         try:
-            if scope(first.address) in (Scope.PUBLIC, Scope.PRIVATE) and (proxy := self._proxies.choose(first)):
+            if scope(first.address) in (AddressScope.PUBLIC, AddressScope.PRIVATE) and (
+                proxy := self._proxies.choose(first)
+            ):
                 return self._through(proxy, first)
         except OSError as error:
             # Web proxies seldom carry other ports, and a database client would not have asked one.

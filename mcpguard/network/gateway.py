@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING
 from mcpguard.network.access import Access
 from mcpguard.network.dialer import Dialer, Upstream, os_error
 from mcpguard.network.events import Event, NetworkEvents
-from mcpguard.network.hosts import WEB_PORTS, Address, Scope, Target, address_literal, destination, is_name, scope
+from mcpguard.network.hosts import (
+    WEB_PORTS,
+    Address,
+    AddressScope,
+    Target,
+    address_literal,
+    destination,
+    is_name,
+    scope,
+)
 from mcpguard.network.inspection import Forwarder, Inspector, Refused
 from mcpguard.network.proxy import Proxies
 from mcpguard.network.relay import relay, reset_on_close, tcp_pair
@@ -134,7 +143,8 @@ class Gateway:
     def _named(self, address: Address, port: int) -> Target:
         """The address with the name that most likely led the server there, a granted one if there is any."""
         bare = Target(address, port, "localhost" if address.is_loopback else None)
-        needs_name = scope(address) in (Scope.PUBLIC, Scope.PRIVATE) and not self._access.may_connect(bare)
+        needs_name = scope(address) in (AddressScope.PUBLIC, AddressScope.PRIVATE)
+        needs_name = needs_name and not self._access.may_connect(bare)
         if needs_name and not self._resolver.names(address):
             self._resolver.resolve_exact_grants(port)
         named = [Target(address, port, name) for name in self._resolver.names(address)]
@@ -156,7 +166,7 @@ class Gateway:
             return Forwarder(check, str(target), forwarding.authorization)
         if self._access.opens_every_site(target):
             return None
-        return Inspector(check, public_web=target.port in WEB_PORTS and scope(target.address) is Scope.PUBLIC)
+        return Inspector(check, public_web=target.port in WEB_PORTS and scope(target.address) is AddressScope.PUBLIC)
 
     def _check_site(self, upstream: Upstream, site: str) -> None:
         _, target, forwarding = upstream

@@ -25,7 +25,7 @@ _GLOBAL_UNICAST = ip_network("2000::/3")
 _IETF_PROTOCOLS = ip_network("192.0.0.0/24")  # `is_global` is wrong about it before Python 3.11.10
 
 
-class Scope(StrEnum):
+class AddressScope(StrEnum):
     LOOPBACK = "loopback"
     LINK_LOCAL = "link-local"
     PRIVATE = "private"
@@ -58,19 +58,19 @@ def embedded_ipv4(address: Address) -> IPv4Address | None:
 
 
 @lru_cache(1024)  # a connection asks several times, and `is_global` goes through a list of ranges
-def scope(address: Address) -> Scope:
+def scope(address: Address) -> AddressScope:
     if address.is_loopback:
-        return Scope.LOOPBACK
+        return AddressScope.LOOPBACK
     if address.is_link_local or address in _METADATA:
-        return Scope.LINK_LOCAL
+        return AddressScope.LINK_LOCAL
     if embedded := embedded_ipv4(address):
         # A gateway's loopback is not ours, so `localhost` does not open it.
-        return Scope.LINK_LOCAL if embedded.is_loopback or embedded.is_unspecified else scope(embedded)
+        return AddressScope.LINK_LOCAL if embedded.is_loopback or embedded.is_unspecified else scope(embedded)
     if isinstance(address, IPv4Address):
         is_public = address.is_global and not address.is_multicast and address not in _IETF_PROTOCOLS
     else:
         is_public = address.is_global and address in _GLOBAL_UNICAST
-    return Scope.PUBLIC if is_public else Scope.PRIVATE
+    return AddressScope.PUBLIC if is_public else AddressScope.PRIVATE
 
 
 def is_name(text: str) -> bool:
@@ -142,11 +142,11 @@ class HostGrant:
     def has_address(self, address: Address) -> bool:
         """Whether this opens the address itself, whatever name led to it."""
         match scope(address):
-            case Scope.LOOPBACK if self.host == "localhost":
+            case AddressScope.LOOPBACK if self.host == "localhost":
                 return True
-            case Scope.PUBLIC if self.host == "*":
+            case AddressScope.PUBLIC if self.host == "*":
                 return True
-            case Scope.PUBLIC | Scope.PRIVATE if self.range:
+            case AddressScope.PUBLIC | AddressScope.PRIVATE if self.range:
                 return address in self.range
         return address == self.address
 

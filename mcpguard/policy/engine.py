@@ -12,8 +12,7 @@ from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
 from mcpguard.policy import settings
-from mcpguard.policy.load.sources import FileStamp, file_stamp
-from mcpguard.policy.model import (
+from mcpguard.policy.decisions import (
     ALLOWED,
     Decision,
     Definition,
@@ -25,6 +24,7 @@ from mcpguard.policy.model import (
     decision,
     strictest,
 )
+from mcpguard.policy.load.sources import FileStamp, file_stamp
 
 if TYPE_CHECKING:
     from mcpguard.policy.layers import Layer

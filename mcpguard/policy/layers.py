@@ -14,12 +14,12 @@ from mcpguard.grants import Grants
 from mcpguard.identity import Identity
 from mcpguard.network.access import fits_under
 from mcpguard.network.hosts import HostGrant
-from mcpguard.policy.globs import GlobSet, literal_start
+from mcpguard.policy.decisions import ALLOWED, Decision, Definition, Effect, Facts, Kind, RuleRef, decision, strictest
+from mcpguard.policy.match.globs import GlobSet, literal_start
 from mcpguard.policy.match.index import RuleIndex, RuleSet
 from mcpguard.policy.match.rules import Arguments, Hints, hints_of
 from mcpguard.policy.match.servers import Scope, ServerList
 from mcpguard.policy.match.spelling import fold, is_within, name_readings
-from mcpguard.policy.model import ALLOWED, Decision, Definition, Effect, Facts, Kind, RuleRef, decision, strictest
 from mcpguard.principal import Principal
 
 if TYPE_CHECKING:

@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mcpguard.policy.globs import GlobSet, is_literal, may_overlap
+from mcpguard.policy.decisions import Effect, Kind, RuleRef
 from mcpguard.policy.layers import Layer
 from mcpguard.policy.load.values import nearest
+from mcpguard.policy.match.globs import GlobSet, is_literal, may_overlap
 from mcpguard.policy.match.matchers import AllOf, Matcher, OneOf, PathResolver, Range, Truth
 from mcpguard.policy.match.rules import Condition, Rule, hints_of
 from mcpguard.policy.match.spelling import fold
-from mcpguard.policy.model import Effect, Kind, RuleRef
 
 _METHODS = {"tool": "tools/call", "resource": "resources/read", "prompt": "prompts/get"}
 _COMMON_LABELS = {"untrusted", "private"}  # the shipped policies of other servers set these

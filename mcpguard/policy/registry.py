@@ -18,12 +18,12 @@ _VARIABLE = re.compile(r"\{([\w.-]++)\}")
 _ENV_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
-class _Entry(BaseModel):
+class _RegistryModel(BaseModel):
     # Entries from before September 2025 spell their keys in snake case.
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, coerce_numbers_to_str=True)
 
 
-class _Input(_Entry):
+class _Input(_RegistryModel):
     type: str = "positional"
     name: str = ""
     description: str | None = None
@@ -36,14 +36,14 @@ class _Input(_Entry):
     variables: dict[str, Self] | None = None
 
 
-class _Transport(_Entry):
+class _Transport(_RegistryModel):
     type: str = "stdio"
     url: str = ""
     headers: list[_Input] | None = None
     variables: dict[str, _Input] | None = None
 
 
-class _Package(_Entry):
+class _Package(_RegistryModel):
     registry_type: str
     identifier: Annotated[str, Field(pattern=r"^[@\w][\w./:@+-]*$")]
     version: Annotated[str, Field(pattern=r"^[\w.+!-]*$")] = ""
@@ -54,7 +54,7 @@ class _Package(_Entry):
     environment_variables: list[_Input] | None = None
 
 
-class _Server(_Entry):
+class _Server(_RegistryModel):
     name: str
     description: str | None = None
     packages: list[_Package] | None = None

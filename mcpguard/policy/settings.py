@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 from mcpguard.errors import UsageError
 from mcpguard.grants import Grants
-from mcpguard.policy.model import (
+from mcpguard.policy.decisions import (
     CATEGORIES,
     Action,
     Actions,

@@ -158,7 +158,7 @@ def _paths_after(wire: bytes, start: bytes) -> Iterator[str]:
         is_whole = wire[at - 1 : at] == b'"' and wire[at - 2 : at - 1] != b"\\"
         # Mentions in a long text must not crowd out the argument that is the path.
         if is_whole or (wire[at - 1] in _BEFORE_WORD and (words := words + 1) <= _MAX_PATHS):
-            for match in filter(None, (is_whole and _STRING.match(wire, at), _WORD.match(wire, at))):
+            for match in filter(None, (pattern.match(wire, at) for pattern in (_STRING, _WORD)[not is_whole :])):
                 with contextlib.suppress(ValueError):  # it is cut off in a character, or no file can have that name
                     os.fsencode(text := json.loads(b'"' + match[0] + b'"'))
                     yield text if match.re is _STRING else text.rstrip(".")

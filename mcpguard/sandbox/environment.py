@@ -18,7 +18,7 @@ _GIT_IDENTITY = {
 }
 
 
-class Environment(NamedTuple):
+class CleanEnvironment(NamedTuple):
     variables: dict[str, str]
     given: dict[str, str]
     """Those beyond the basics."""
@@ -29,7 +29,7 @@ class Environment(NamedTuple):
 
 def clean_environment(
     program: Program, grants: Grants, home: str, private_home: str, temp: str, cwd: str, *, untrusted: Sequence[str]
-) -> Environment:
+) -> CleanEnvironment:
     """`home` is the private one, unless the user's own is granted."""
     caller = os.environ
     variables = {name: caller[name] for name in _LOCALE if name in caller}
@@ -41,7 +41,7 @@ def clean_environment(
     given = {**program.env, **{name: caller[name] for name in grants.env if name in caller}, **grants.settings}
     variables |= given
     unset = [name for name in grants.env if name not in variables]
-    return Environment(variables, given, sorted(set(caller) - set(variables)), unset)
+    return CleanEnvironment(variables, given, sorted(set(caller) - set(variables)), unset)
 
 
 def _user_name(caller: Mapping[str, str]) -> str:

@@ -16,7 +16,7 @@ from mcpguard.grants import Grants
 from mcpguard.network import settings as network
 from mcpguard.paths import is_under, remove_folder, trace
 from mcpguard.sandbox import homes, protect
-from mcpguard.sandbox.environment import Environment, clean_environment
+from mcpguard.sandbox.environment import CleanEnvironment, clean_environment
 from mcpguard.sandbox.profile import Profile, load_profile
 from mcpguard.sandbox.program import Program
 from mcpguard.sandbox.server import import_path
@@ -26,7 +26,7 @@ _GLOBAL_NPM_SETTINGS = ("/usr/etc/npmrc", "/usr/local/etc/npmrc")  # the one sec
 _FILE_URL = re.compile(r"\A(?:file:(?://)?|(?:sqlite|duckdb)[\w+]*:/{0,3})([^?]*).*")
 
 
-class Limits(NamedTuple):
+class ResourceLimits(NamedTuple):
     memory: int
     processes: int
     disk: int
@@ -37,8 +37,8 @@ class Confinement(NamedTuple):
 
     grants: Grants
     profile: Profile
-    limits: Limits
-    environment: Environment
+    limits: ResourceLimits
+    environment: CleanEnvironment
     system: list[str]
     """Readable: the profile's files and the program's runtime."""
     storage: list[str]
@@ -119,7 +119,7 @@ def plan_confined(
     confinement = Confinement(
         grants=grants,
         profile=profile,
-        limits=Limits(
+        limits=ResourceLimits(
             _limit(grants.memory, profile.memory_mib << 20, grants.memory_ceiling),
             _limit(grants.processes, profile.processes, grants.processes_ceiling),
             _limit(grants.disk, profile.disk_mib << 20, grants.disk_ceiling),

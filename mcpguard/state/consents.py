@@ -108,7 +108,7 @@ def current(store: Store) -> list[Consent]:
     return [Consent(*row) for row in rows]
 
 
-def wording(store: Store, id: str) -> str:
+def terminal_text(store: Store, id: str) -> str:
     """The text to show on the terminal before the user agrees."""
     try:
         [(sealed,)] = store.run("SELECT sealed FROM consents WHERE id = ?", id)

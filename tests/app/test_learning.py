@@ -8,7 +8,7 @@ import yaml
 
 from mcpguard.grants import Grants
 from mcpguard.guard.replay import replay
-from mcpguard.policy.loading import load_policy
+from mcpguard.policy.files import load_policy
 from tests.e2e.hosts import SCRIPTED, BareHost, logs_of, play, text_of
 from tests.guard.conversation import fake_key
 from tests.support import program

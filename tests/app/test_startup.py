@@ -8,7 +8,7 @@ import pytest
 
 from mcpguard.app import startup
 from mcpguard.launch import parsing
-from mcpguard.policy.loading import PolicyFiles
+from mcpguard.policy.files import PolicyFiles
 from tests.e2e.hosts import SCRIPTED
 from tests.guard.conversation import fake_key
 from tests.launch.support import write

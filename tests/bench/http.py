@@ -11,8 +11,8 @@ import httptools
 
 from tests.bench.harness import Connection, print_table, scratch
 from tests.bench.latency import medians, source_code
-from tests.http.harness import HELLO, HERE, LEGACY, PLAIN_SERVER, Serve, listening, notification, request
 from tests.support import MCPGUARD, TOOLS
+from tests.transport.harness import HELLO, HERE, LEGACY, PLAIN_SERVER, Serve, listening, notification, request
 
 
 class HttpConnection:

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from mcpguard.policy.model import Effect
+from mcpguard.policy.decisions import Effect
 from mcpguard.protocol.messages import member
 from mcpguard.protocol.wire import Malformed, parse
 from tests.fuzz.mutation import dump

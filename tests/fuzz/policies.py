@@ -13,7 +13,7 @@ from mcpguard import folders
 from mcpguard.errors import GuardError
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
-from mcpguard.policy.loading import load_policy
+from mcpguard.policy.files import load_policy
 from tests.fuzz.decisions import CALLS, POLICY, judge
 from tests.fuzz.mutation import dump
 

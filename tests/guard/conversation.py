@@ -11,7 +11,7 @@ from mcpguard.app.startup import Invocation, Setup
 from mcpguard.grants import Grants
 from mcpguard.guard.message import TO_HOST, TO_SERVER
 from mcpguard.identity import Identity
-from mcpguard.policy.loading import load_policy
+from mcpguard.policy.files import load_policy
 from mcpguard.principal import UnixAccount
 from mcpguard.transport.peer import ServerPeer
 from tests.protocol.values import read, write

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from mcpguard.grants import Grants
-from mcpguard.principal import Host, UnixAccount
+from mcpguard.principal import HostProcess, UnixAccount
 from mcpguard.state import consents
 from mcpguard.state.store import Store
 from tests.guard.conversation import POISON, fake_key, meta, text, tool, words_of
@@ -262,7 +262,7 @@ def test_the_terminal_hides_nothing_that_could_be_more_than_a_secret(converse, s
     line = command % fake_key()[-9:]
     converse(ASK).refusal("write", {"line": line, "key": fake_key(1)})
     (waiting,) = consents.current(Store())
-    shown = consents.wording(Store(), waiting.id)
+    shown = consents.terminal_text(Store(), waiting.id)
     assert (line in shown, fake_key(1) in shown) == (True, False)
     assert fake_key()[-9:].encode() not in next(scratch_home.rglob("state.db")).read_bytes()
 
@@ -315,7 +315,7 @@ class Visitor(UnixAccount):
     """Someone else, at another host, who shares the state folder."""
 
     user = frozenset({"visitor"})
-    host = Host("remote", "another host")
+    host = HostProcess("remote", "another host")
 
     def storage_key(self, server):
         return f"{server.key}-visitor"

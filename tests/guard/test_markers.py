@@ -34,7 +34,7 @@ def agree(talk, route, arguments):
         return talk.call("write", arguments, **retry_of(shown, ACCEPT))[0], json.dumps(shown)
     refusal = talk.refusal("write", arguments)
     id = re.search(r"mcpguard approve (\w+)", refusal)[1]
-    shown = refusal + consents.wording(Store(), id)
+    shown = refusal + consents.terminal_text(Store(), id)
     consents.grant(Store(), id, "once")
     return talk.call("write", arguments)[0], shown
 

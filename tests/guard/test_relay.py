@@ -10,7 +10,7 @@ from mcpguard import diagnostics, folders
 from mcpguard.audit.writer import LogError
 from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.message import LARGE, TO_HOST
-from mcpguard.policy.trust import Trust
+from mcpguard.policy.load.trust import Trust
 from tests.guard.conversation import fake_key, meta, text, words_of
 from tests.protocol.values import SPELLINGS, TEXT, same, values, write
 

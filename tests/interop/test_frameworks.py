@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.http.harness import Serve
 from tests.support import MCPGUARD, TOOLS, program, require
+from tests.transport.harness import Serve
 
 pytestmark = pytest.mark.interop
 

@@ -14,7 +14,7 @@ from mcpguard.grants import Grants
 from mcpguard.launch.parsing import parse_command
 from mcpguard.launch.programs import resolve_program
 from mcpguard.paths import is_under
-from mcpguard.sandbox.launch import launch
+from mcpguard.sandbox.start import start_program
 from tests.launch.support import MODES, write
 from tests.support import program
 
@@ -38,7 +38,7 @@ def output(request, monkeypatch):
         monkeypatch.setenv(name, value)
 
     def run(*command, **grants):
-        server = launch(prepared(*command, **grants), Grants(**grants))
+        server = start_program(prepared(*command, **grants), Grants(**grants))
         with open(server.stdout, closefd=False) as stdout, open(server.stderr, closefd=False) as stderr:
             printed, errors = stdout.read(), stderr.read()
         status = server.wait()

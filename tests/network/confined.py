@@ -1,4 +1,4 @@
-"""Runs one command through `launch()`. As a script it prints the outcome, so that it can run in another namespace."""
+"""Runs one command in the sandbox. As a script it prints the outcome, so that it can run in another namespace."""
 
 import json
 import os
@@ -10,14 +10,14 @@ from mcpguard.grants import Grants
 from mcpguard.launch.parsing import parse_command
 from mcpguard.launch.programs import resolve_program
 from mcpguard.network.hosts import HostGrant
-from mcpguard.sandbox.launch import launch
+from mcpguard.sandbox.start import start_program
 
 
 def run(command, network, ceilings=()):
     granted, *ceilings = [tuple(map(HostGrant.parse, hosts)) for hosts in (network, *ceilings)]
     grants = Grants(network=granted, network_ceilings=tuple(ceilings))
     program = resolve_program(parse_command(command, "client"), grants, confined=True, report=lambda _: None)
-    server = launch(program, grants)
+    server = start_program(program, grants)
     with ThreadPoolExecutor() as pool:
         stdout, stderr, events = pool.submit(_text, server.stdout), pool.submit(_text, server.stderr), []
         status = pool.submit(server.wait)

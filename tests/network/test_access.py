@@ -10,17 +10,17 @@ from hypothesis import strategies as st
 from mcpguard.network import hosts
 from mcpguard.network.access import Access, fits_under
 from mcpguard.network.events import flag
-from mcpguard.network.hosts import HostGrant, Scope, Target, destination
+from mcpguard.network.hosts import AddressScope, HostGrant, Target, destination
 from tests.network.support import grants
 
 PUBLIC = "93.184.215.14"
 SCOPES = {
-    Scope.LOOPBACK: "127.0.0.1 127.9.9.9 0.0.0.0 :: ::1 ::ffff:127.0.0.1 ::ffff:0.0.0.0",
-    Scope.LINK_LOCAL: "169.254.169.254 ::ffff:169.254.0.1 fe80::1%eth0 fd00:ec2::254 100.100.100.200 168.63.129.16 "
-    "64:ff9b::169.254.169.254 64:ff9b::127.0.0.1 2002:7f00:1:: 2002:a9fe:a9fe::1",
-    Scope.PRIVATE: "10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 0.1.2.3 192.0.0.192 198.18.0.1 224.0.0.1 "
+    AddressScope.LOOPBACK: "127.0.0.1 127.9.9.9 0.0.0.0 :: ::1 ::ffff:127.0.0.1 ::ffff:0.0.0.0",
+    AddressScope.LINK_LOCAL: "169.254.169.254 ::ffff:169.254.0.1 fe80::1%eth0 fd00:ec2::254 100.100.100.200 "
+    "168.63.129.16 64:ff9b::169.254.169.254 64:ff9b::127.0.0.1 2002:7f00:1:: 2002:a9fe:a9fe::1",
+    AddressScope.PRIVATE: "10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 0.1.2.3 192.0.0.192 198.18.0.1 224.0.0.1 "
     "255.255.255.255 fd12::1 fec0::1 ff0e::1 ::10.0.0.1 64:ff9b::10.0.0.1 64:ff9b:1::1 2002:c0a8:101:: 2001::1",
-    Scope.PUBLIC: f"{PUBLIC} ::ffff:{PUBLIC} 64:ff9b::{PUBLIC} 172.32.0.1 2606:2800::1",
+    AddressScope.PUBLIC: f"{PUBLIC} ::ffff:{PUBLIC} 64:ff9b::{PUBLIC} 172.32.0.1 2606:2800::1",
 }
 
 
@@ -154,7 +154,7 @@ def test_whatever_a_ceiling_admits_the_relay_would_allow_under_that_ceiling(ceil
     assert all(roof.may_look_up(name) for name in NAMES if alone.may_look_up(name))
     for target in filter(alone.may_connect, TARGETS):
         # Only the relay can see that an exact name leads to a private address, so it has the ceiling too.
-        is_known_at_the_start = target.name is None or hosts.scope(target.address) is not Scope.PRIVATE
+        is_known_at_the_start = target.name is None or hosts.scope(target.address) is not AddressScope.PRIVATE
         assert roof.may_connect(target) or not (is_known_at_the_start or enforced.may_connect(target))
         assert enforced.may_connect(target) or not roof.may_connect(target)
         assert all(roof.may_request(site, target) for site in NAMES if enforced.may_request(site, target))

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from mcpguard.cli import cli
 from mcpguard.errors import GuardError
 from mcpguard.grants import Grants
-from mcpguard.policy.loading import load_policy
+from mcpguard.policy.files import load_policy
 
 
 @pytest.fixture(autouse=True)

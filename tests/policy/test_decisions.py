@@ -1,6 +1,6 @@
 import pytest
 
-from mcpguard.policy.model import Action
+from mcpguard.policy.decisions import Action
 from tests.policy.support import World, effect, in_memory
 
 

@@ -7,10 +7,11 @@ import sys
 import pytest
 
 from mcpguard.errors import GuardError, UsageError
-from mcpguard.grants import Grants, HostGrant
+from mcpguard.grants import Grants
 from mcpguard.identity import Identity
-from mcpguard.policy.loading import load_policy
-from mcpguard.policy.model import Action
+from mcpguard.network.hosts import HostGrant
+from mcpguard.policy.decisions import Action
+from mcpguard.policy.files import load_policy
 from tests.policy.support import effect
 
 SERVER = Identity("any", "program", "/usr/bin/any")
@@ -165,7 +166,7 @@ def test_stale_notices_an_edit_to_an_extended_file_and_a_new_organisation(load, 
 
 def test_with_no_file_no_parser_is_imported():
     code = (
-        "import sys; from mcpguard.policy.loading import *; load_policy([], Grants(), organisation=None);"
+        "import sys; from mcpguard.policy.files import *; load_policy([], Grants(), organisation=None);"
         "print([name for name in ('yaml', 'pydantic', 'pydantic_core', 're2') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

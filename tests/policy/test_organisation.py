@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpguard.cli.policy_common import HypotheticalUser
+from mcpguard.cli.policy.options import HypotheticalUser
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity

@@ -11,10 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcpguard.errors import UsageError
-from mcpguard.grants import Grants, HostGrant
+from mcpguard.grants import Grants
+from mcpguard.network.hosts import HostGrant
 from mcpguard.network.urls import parse_url
-from mcpguard.policy.globs import GlobSet
-from mcpguard.policy.model import CATEGORIES, Effect
+from mcpguard.policy.decisions import CATEGORIES, Effect
+from mcpguard.policy.match.globs import GlobSet
 from tests.policy.support import World, effect, in_memory
 
 one = st.sampled_from

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from mcpguard import folders
 from mcpguard.errors import UsageError
 from mcpguard.grants import Grants
+from mcpguard.policy.files import load_policy
 from mcpguard.policy.load.builder import LayerBuilder
 from mcpguard.policy.load.schema import json_schema
 from mcpguard.policy.load.sources import PolicyFile
-from mcpguard.policy.loading import load_policy
 from tests.policy.support import World, effect
 
 CLEAN = """\

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from mcpguard.grants import Grants
+from mcpguard.policy.decisions import CATEGORIES
+from mcpguard.policy.files import load_policy
 from mcpguard.policy.load.sources import shipped_names
-from mcpguard.policy.loading import load_policy
-from mcpguard.policy.model import CATEGORIES
 from tests.support import ROOT, program
 
 

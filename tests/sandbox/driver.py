@@ -11,12 +11,13 @@ import sys
 import threading
 
 from mcpguard.errors import GuardError
-from mcpguard.grants import Grants, HostGrant
+from mcpguard.grants import Grants
 from mcpguard.identity import Identity
+from mcpguard.network.hosts import HostGrant
 from mcpguard.sandbox import summary
 from mcpguard.sandbox.explain import explain
-from mcpguard.sandbox.launch import launch
 from mcpguard.sandbox.program import Program
+from mcpguard.sandbox.start import start_program
 
 
 def pass_input(server):
@@ -34,7 +35,7 @@ def main(argv, runtime, grants, options, resolve):
     grants["network"] = [HostGrant.parse(host) for host in grants.get("network", ())]
     program = Program((shutil.which(argv[0]) or argv[0], *argv[1:]), Identity("probe", "program", "probe"), runtime)
     try:
-        server = launch(program, Grants(**grants), **options)
+        server = start_program(program, Grants(**grants), **options)
     except GuardError as error:
         return {"refusal": str(error)}
     events, errors, resolved = [], [], []

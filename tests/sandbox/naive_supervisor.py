@@ -12,8 +12,8 @@ import pyseccomp
 
 from mcpguard.sandbox import protect
 from mcpguard.sandbox.linux.supervisor import kernel
-from mcpguard.sandbox.linux.supervisor.calls import Call, failure
 from mcpguard.sandbox.linux.supervisor.confine import load_filter
+from mcpguard.sandbox.linux.supervisor.syscalls import Syscall, failure
 
 # The position of the path that each call is judged by.
 PATHS = {"openat": 1, "mkdir": 0, "rename": 1, "link": 1, "chmod": 0, "unlink": 0, "fchmod": None, "renameat2": 3}
@@ -53,4 +53,4 @@ waiting = select.poll()
 waiting.register(listener, select.POLLIN)
 waiting.register(kernel.open_process(racer), select.POLLIN)
 while waiting.poll() == [(listener, select.POLLIN)]:
-    Call(listener, NAMES).answer(check_and_continue, print)
+    Syscall(listener, NAMES).answer(check_and_continue, print)

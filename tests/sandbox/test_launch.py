@@ -14,10 +14,10 @@ from mcpguard.identity import Identity
 from mcpguard.paths import remove_folder
 from mcpguard.sandbox import plan
 from mcpguard.sandbox.environment import trusted_program
-from mcpguard.sandbox.launch import launch
 from mcpguard.sandbox.linux import machine
 from mcpguard.sandbox.profile import load_profile
 from mcpguard.sandbox.program import Program
+from mcpguard.sandbox.start import start_program
 from tests.e2e.hosts import SERVER, BareHost
 from tests.sandbox.support import PYTHON, TIERS, Box, outcome
 from tests.support import MCPGUARD
@@ -147,7 +147,7 @@ def test_learning_reports_used_and_refused_paths_without_noise(my_box):
 @pytest.mark.parametrize("confined", [True, False])
 @pytest.mark.parametrize(("method", "status"), [("terminate", 7), ("kill", 137)])
 def test_signals_reach_the_server_and_its_status_comes_back(confined, method, status):
-    server = launch(shell("trap 'exit 7' TERM; sleep 60 & echo; wait"), Grants(), confined=confined, cwd="/")
+    server = start_program(shell("trap 'exit 7' TERM; sleep 60 & echo; wait"), Grants(), confined=confined, cwd="/")
     with open(server.stdin, "w"), open(server.stdout) as stdout, open(server.stderr):
         stdout.readline()
         getattr(server, method)()
@@ -164,7 +164,7 @@ def test_a_flood_of_different_refusals_is_counted_but_not_listed(my_box):
 
 def test_a_guard_that_reads_no_events_does_not_stall_the_server(tmp_path):
     more_than_a_pipe_holds = f"for n in $(seq 2000); do true > {tmp_path}/$n; done; echo done"
-    server = launch(shell(more_than_a_pipe_holds), Grants(write=(str(tmp_path),)), cwd="/", learn=True)
+    server = start_program(shell(more_than_a_pipe_holds), Grants(write=(str(tmp_path),)), cwd="/", learn=True)
     with open(server.stdin, "w"), open(server.stdout) as stdout, open(server.stderr):
         assert stdout.readline() == "done\n"
     server.close()
@@ -180,7 +180,7 @@ def test_a_guard_that_reads_no_events_does_not_stall_the_server(tmp_path):
 )
 def test_a_grant_that_makes_no_sense_is_a_clear_error(grants, message):
     with pytest.raises(UsageError, match=message):
-        launch(shell("true"), grants)
+        start_program(shell("true"), grants)
 
 
 def test_a_program_in_the_working_directory_or_a_grant_is_never_trusted(tmp_path, monkeypatch):

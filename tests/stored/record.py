@@ -11,9 +11,9 @@ from pathlib import Path
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.guard.conversation import words_of
-from tests.http.authorization import browser
 from tests.stored import scene
 from tests.support import NOBODY, Account
+from tests.transport.authorization import browser
 
 
 class Anonymous(Account):

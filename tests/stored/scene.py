@@ -9,9 +9,9 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from tests.guard.conversation import fake_key
-from tests.http.authorization import Issuer, Protected
-from tests.http.harness import HELLO, call, notification, request
 from tests.launch.support import Registry
+from tests.transport.authorization import Issuer, Protected
+from tests.transport.harness import HELLO, call, notification, request
 
 HERE = Path(__file__).parent
 STATE, DATA = ".local/state/mcpguard", ".local/share/mcpguard"

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from mcpguard.cli import cli
 from mcpguard.grants import Grants
-from mcpguard.policy.loading import load_policy
+from mcpguard.policy.files import load_policy
 from mcpguard.state import consents
 from mcpguard.state.store import Store
 from tests.guard.conversation import words_of
@@ -134,7 +134,7 @@ def test_pins_catch_a_change_and_still_match(session):
 def test_standing_approvals_hold_for_their_calls_only(me, session, monkeypatch):
     monkeypatch.setenv("HOME", str(me.home))
     store = Store()
-    assert "drafts" in "".join(consents.wording(store, consent.id) for consent in consents.current(store))
+    assert "drafts" in "".join(consents.terminal_text(store, consent.id) for consent in consents.current(store))
     store.close()
     _, *approved, other = session([*scene.APPROVED, ("erase", "everything")])
     assert [answer["result"].get("isError") for answer in approved] == [None, None]

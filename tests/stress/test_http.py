@@ -9,9 +9,9 @@ import pytest
 
 from tests.e2e.hosts import MEGABYTE, SCRIPTED, BareHost, with_policy
 from tests.guard.conversation import words_of
-from tests.http.harness import HELLO, META, Serve, call, eventually, messages_of, request, text_of
-from tests.http.scripted import Remote, text
 from tests.stress.support import CAP, WORDS, capped, line, log_size, script
+from tests.transport.harness import HELLO, META, Serve, call, eventually, messages_of, request, text_of
+from tests.transport.scripted import Remote, text
 
 PAST_THE_CAP = CAP // MEGABYTE + 50  # times WORDS
 JSON = {"content-type": "application/json"}

@@ -2,8 +2,8 @@
 
 import click
 
-from mcpguard.cli import log_replay
 from mcpguard.cli.log import export, search, sessions, show
+from mcpguard.cli.log import replay as log_replay
 
 
 @click.group(

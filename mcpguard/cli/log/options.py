@@ -112,7 +112,7 @@ def _folder(name: str) -> Path:
 
 
 def _default_folders() -> list[Path]:
-    from mcpguard.policy.loading import load_policy
+    from mcpguard.policy.files import load_policy
 
     required = load_policy((), Grants()).audit.directory
     return [folders.logs(), *filter(None, [required])]

@@ -11,8 +11,8 @@ from mcpguard.guard.checks.definitions import Catalog
 from mcpguard.guard.message import Call, Message
 from mcpguard.guard.ports import Environment
 from mcpguard.guard.verdicts import PASS, Verdict, combine, from_decision, refuse
+from mcpguard.policy.decisions import Effect
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.model import Effect
 from mcpguard.protocol.messages import Code, Keys, member
 from mcpguard.protocol.methods import SUBSCRIPTION, TARGETS
 from mcpguard.protocol.wire import Json, Malformed, Object

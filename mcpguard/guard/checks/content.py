@@ -11,7 +11,7 @@ from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.edits import Redact
 from mcpguard.guard.message import LARGE, TO_HOST, TO_SERVER, Direction, Message
 from mcpguard.guard.verdicts import PASS, Refusal, Scan, Verdict, refuse
-from mcpguard.policy.model import Action, Actions, ContentRules, RuleRef
+from mcpguard.policy.decisions import Action, Actions, ContentRules, RuleRef
 from mcpguard.protocol import methods, revisions
 from mcpguard.protocol.messages import REQUEST, RESULT
 from mcpguard.protocol.wire import Json, Object

@@ -13,8 +13,8 @@ from mcpguard.guard.message import Call, Message
 from mcpguard.guard.notices import UNKNOWN_SCHEMA
 from mcpguard.guard.ports import CatalogEntry, Definition, Environment, Page, PinReview, PinStatus, Reporter
 from mcpguard.guard.verdicts import PASS, Refusal, Verdict
+from mcpguard.policy.decisions import Action
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.model import Action
 from mcpguard.protocol.messages import Keys
 from mcpguard.protocol.methods import HANDSHAKES
 from mcpguard.protocol.wire import Json, Malformed, Object

@@ -4,8 +4,8 @@ from mcpguard.guard.checks.content import LISTING_METHODS
 from mcpguard.guard.edits import Remove
 from mcpguard.guard.message import TO_HOST, TO_SERVER, Call, Direction, Message
 from mcpguard.guard.verdicts import PASS, Verdict, from_decision, refuse
+from mcpguard.policy.decisions import Decision, Effect
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.model import Decision, Effect
 from mcpguard.protocol import methods, revisions
 from mcpguard.protocol.messages import NOTIFICATION, Code, without
 

@@ -31,7 +31,7 @@ class Deferral(NamedTuple):
     work: Callable[[], Verdict]
 
 
-class Pipeline:
+class Checks:
     def __init__(
         self, server: str, policy: Policy, scanner: Scanner, environment: Environment, reporter: Reporter
     ) -> None:

@@ -12,8 +12,8 @@ from mcpguard.guard.edits import Edit, Insert, Prefix, Put, Remove
 from mcpguard.guard.message import RESERVED_PREFIX, TO_HOST, Message
 from mcpguard.guard.ports import Environment
 from mcpguard.guard.verdicts import PASS, Verdict, combine, refuse
+from mcpguard.policy.decisions import Effect
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.model import Effect
 from mcpguard.protocol.messages import Keys, member
 from mcpguard.protocol.methods import ELICITATION, SAMPLING
 from mcpguard.protocol.wire import Json, Malformed, Object

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from mcpguard import folders
 from mcpguard.errors import GuardError, UsageError
-from mcpguard.grants import Grants, HostGrant
+from mcpguard.grants import Grants
 from mcpguard.identity import Identity
 from mcpguard.launch.command_line import CommandLine
 from mcpguard.launch.files import resolve_links
@@ -20,9 +20,10 @@ from mcpguard.launch.packages.request import PackageRequest, without_credentials
 from mcpguard.launch.packages.store import FetchOrigin, PackageStore
 from mcpguard.launch.runtimes.access import RuntimeAccess
 from mcpguard.launch.runtimes.resolve import find_program, resolve_runtime
+from mcpguard.network.hosts import HostGrant
 from mcpguard.paths import remove_folder
-from mcpguard.sandbox.launch import Server, launch
 from mcpguard.sandbox.program import Program
+from mcpguard.sandbox.start import Server, start_program
 
 # Registries hand downloads over to CDNs that no setting names.
 PUBLIC_INTERNET = HostGrant("*")
@@ -148,7 +149,7 @@ class Fetch:
         grants = Grants(network=network, processes=step.processes, disk=_DISK_LIMIT, protect=False)
         home = folders.private(self.scratch / f"home-{os.urandom(4).hex()}")
         # From the root, since uv takes settings from every folder above the one that it runs in.
-        server = launch(
+        server = start_program(
             program, grants, confined=self.origin.confined, untrusted=self.origin.writable, home=home, cwd="/"
         )
         try:

@@ -12,7 +12,7 @@ from mcpguard.errors import GuardError
 from mcpguard.launch.files import read_start
 from mcpguard.launch.packages.fetch import PUBLIC_INTERNET, Fetch, Fetched, StepGrants
 from mcpguard.launch.packages.npm_local import default_program
-from mcpguard.launch.quirks import report_stranded_data
+from mcpguard.launch.packages.quirks import report_stranded_data
 
 _REFERENCE = re.compile(r"\$\{([^${}?]+)\??\}")
 _KEY_FILE = re.compile(r"""^[^;#\n]*(?:cafile|certfile|keyfile)[ \t]*=[ \t]*["']?([^"'\r\n]*[^"'\s])""", re.MULTILINE)

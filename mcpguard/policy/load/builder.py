@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcpguard.errors import UsageError
+from mcpguard.policy.decisions import KINDS, Effect, Kind, RuleRef, Source
 from mcpguard.policy.layers import Ceiling, Layer, SettingPath
 from mcpguard.policy.load import schema
 from mcpguard.policy.load.conditions import condition
@@ -14,7 +15,6 @@ from mcpguard.policy.load.sources import FileStamp, PolicyFile, file_stamp
 from mcpguard.policy.match.index import Default, RuleIndex
 from mcpguard.policy.match.rules import Budget, Rule
 from mcpguard.policy.match.servers import Audience, Scope, ServerList, ServerPattern
-from mcpguard.policy.model import KINDS, Effect, Kind, RuleRef, Source
 
 _MAX_EXTENDS_DEPTH = 32
 _MAX_LAYERS = 2000

@@ -5,10 +5,9 @@ import os
 from decimal import Decimal
 
 from mcpguard.network.hosts import HostGrant
-from mcpguard.policy import globs
 from mcpguard.policy.load import schema
 from mcpguard.policy.load.sources import PolicyFile
-from mcpguard.policy.match import matchers
+from mcpguard.policy.match import globs, matchers
 from mcpguard.policy.match.matchers import AllOf, Constant, Folder, Matcher, Not, PathBase
 from mcpguard.policy.match.rules import Condition
 from mcpguard.policy.match.selectors import Selector

@@ -21,11 +21,11 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from mcpguard.network.hosts import HostGrant
+from mcpguard.policy.decisions import KINDS, Action, Effect
 from mcpguard.policy.load import values
 from mcpguard.policy.load.document import Document, error_at
 from mcpguard.policy.load.sources import PolicyFile
 from mcpguard.policy.load.values import InvalidValue
-from mcpguard.policy.model import KINDS, Action, Effect
 
 T = TypeVar("T")
 _TESTS = ("equals", "one_of", "glob", "matches", "full_match", "under", "host", "min", "max", "max_length", "not")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from mcpguard.errors import UsageError
 from mcpguard.network.hosts import HostGrant
 from mcpguard.network.urls import parse_url
-from mcpguard.policy import globs
 from mcpguard.policy.load.document import Scalar
+from mcpguard.policy.match import globs
 from mcpguard.policy.match.spelling import is_unreadable
 
 _NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,400})(\.\d{1,400})?([eE][-+]?\d{1,3})?", re.ASCII)

@@ -8,11 +8,11 @@ from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from mcpguard.policy.globs import GlobSet, escape, is_literal, may_overlap
+from mcpguard.policy.decisions import ALLOWED, KINDS, Decision, Effect, Kind, RuleRef, decision
+from mcpguard.policy.match.globs import GlobSet, escape, is_literal, may_overlap
 from mcpguard.policy.match.matchers import ListMatcher, Truth
 from mcpguard.policy.match.rules import Arguments, Condition, Hints, Rule
 from mcpguard.policy.match.spelling import fold, name_readings, plain_uri, uri_readings
-from mcpguard.policy.model import ALLOWED, KINDS, Decision, Effect, Kind, RuleRef, decision
 
 _MAX_RULES_CITED = 5
 _MAX_NAME_LENGTH = 1 << 16  # a URI has dozens of readings; past this, every deny and ask rule applies to it

@@ -13,7 +13,8 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from mcpguard.network.hosts import HostGrant
 from mcpguard.network.urls import UrlHosts, looks_like_url, parse_url
-from mcpguard.policy.globs import GlobSet, RegexSet
+from mcpguard.policy.decisions import Files
+from mcpguard.policy.match.globs import GlobSet, RegexSet
 from mcpguard.policy.match.spelling import (
     ResolvedPath,
     ancestors,
@@ -24,7 +25,6 @@ from mcpguard.policy.match.spelling import (
     resolve_path,
     trimmed,
 )
-from mcpguard.policy.model import Files
 
 Number = int | Decimal | float
 Option = TypeVar("Option")

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from mcpguard.policy.globs import GlobSet, is_literal
+from mcpguard.policy.decisions import Definition, Effect, Facts, Kind, RuleRef
+from mcpguard.policy.match.globs import GlobSet, is_literal
 from mcpguard.policy.match.matchers import Matcher, PathResolver, Truth
 from mcpguard.policy.match.selectors import NoValue, Selected, Selector
 from mcpguard.policy.match.spelling import fold, name_readings
-from mcpguard.policy.model import Definition, Effect, Facts, Kind, RuleRef
 
 HINT_DEFAULTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
 Hints = frozenset[tuple[str, bool]]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from mcpguard.identity import Identity
 from mcpguard.network.urls import parse_url
-from mcpguard.policy.globs import GlobSet
+from mcpguard.policy.decisions import RuleRef
+from mcpguard.policy.match.globs import GlobSet
 from mcpguard.policy.match.spelling import fold, has_dot_dot, plain_uri, uri_readings
-from mcpguard.policy.model import RuleRef
 from mcpguard.principal import Principal
 
 _HARMLESS = frozenset({"-y", "--yes", "-q", "--quiet", "--", "exec", "x", "dlx", "tool", "run"})

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from mcpguard.network.urls import DEFAULT_PORTS, PADDING
-from mcpguard.policy.model import Files
+from mcpguard.policy.decisions import Files
 
 # These patterns are plain character classes, so they cannot backtrack.
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")

@@ -10,7 +10,7 @@ from typing import Self
 
 from mcpguard.errors import UsageError
 from mcpguard.policy.load.sources import FileStamp, PolicyFile, file_stamp, read_text
-from mcpguard.policy.trust import Trust
+from mcpguard.policy.load.trust import Trust
 
 BUNDLE = "bundle.json"
 _DROP_INS = "policy.d"

@@ -20,8 +20,8 @@ from mcpguard.grants import Grants
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.load.builder import LayerBuilder
 from mcpguard.policy.load.sources import MAX_FILE_SIZE, PolicyFile, read_text
+from mcpguard.policy.load.trust import Trust
 from mcpguard.policy.organisation.folder import BUNDLE, Bundle, plain_files
-from mcpguard.policy.trust import Trust
 
 KEYS = "keys"
 PREVIOUS = "bundle.previous.json"

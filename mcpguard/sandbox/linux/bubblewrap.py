@@ -9,7 +9,7 @@ import stat
 
 from mcpguard.paths import is_under
 from mcpguard.sandbox.linux.machine import ISOLATION
-from mcpguard.sandbox.linux.supervisor.orders import Files
+from mcpguard.sandbox.linux.supervisor.orders import FileRules
 from mcpguard.sandbox.plan import Confinement
 
 _HOLDER = ("/bin/sh", "-c", "echo; read _")
@@ -29,7 +29,7 @@ def bound(confinement: Confinement) -> dict[str, bool]:
     return mounts
 
 
-def command(program: str, confinement: Confinement, files: Files, user: tuple[int, int]) -> list[str | bytes]:
+def command(program: str, confinement: Confinement, files: FileRules, user: tuple[int, int]) -> list[str | bytes]:
     """An argument in bytes stands for a descriptor with that content."""
     words: list[str | bytes] = [program, *ISOLATION, "--uid", str(user[0]), "--gid", str(user[1])]
     words += ["--proc", "/proc", "--dev", "/dev", "--size", str(confinement.limits.memory), "--tmpfs", "/dev/shm"]

@@ -8,7 +8,7 @@ from mcpguard.paths import is_under, lineage, trace
 from mcpguard.sandbox import homes
 from mcpguard.sandbox.linux import bubblewrap, machine
 from mcpguard.sandbox.linux.seccomp import Conditions, build_filter
-from mcpguard.sandbox.linux.supervisor.orders import Files, Mounts, Orders, Walls
+from mcpguard.sandbox.linux.supervisor.orders import FileRules, Mounts, Orders, Walls
 from mcpguard.sandbox.plan import Confinement, Plan
 from mcpguard.sandbox.server import Enforcement
 
@@ -53,7 +53,7 @@ def write_orders(plan: Plan, confinement: Confinement) -> tuple[Orders, Enforcem
     return Orders(argv=plan.argv, env=env, cwd=plan.cwd, walls=walls), enforcement
 
 
-def _files(plan: Plan, confinement: Confinement, user: tuple[int, int], *, has_mounts: bool) -> Files:
+def _files(plan: Plan, confinement: Confinement, user: tuple[int, int], *, has_mounts: bool) -> FileRules:
     scratch, links, system = confinement.scratch, dict(confinement.home_links), list(confinement.system)
     name = plan.env["USER"]
     etc = {"passwd": f"{name}:x:{user[0]}:{user[1]}::{plan.env['HOME']}:/bin/sh\n", "group": f"{name}:x:{user[1]}:\n"}
@@ -67,7 +67,7 @@ def _files(plan: Plan, confinement: Confinement, user: tuple[int, int], *, has_m
         links["/dev/shm"] = f"{scratch}/shm"  # where C libraries keep named semaphores
         os.mkdir(links["/dev/shm"])
     named = (*confinement.read, *confinement.write)
-    return Files(
+    return FileRules(
         system=system,
         listable=list(plan.program.listable),
         storage=confinement.storage,

@@ -36,7 +36,7 @@ def serve_http(
         async with anyio.create_task_group() as tasks:
             sessions = Sessions(servers, tasks, max_sessions=max_sessions, idle_timeout=idle_timeout)
             with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-                server = _Server(Application(sessions, access))
+                server = _Uvicorn(Application(sessions, access))
                 tasks.start_soon(server.serve, [listener])
                 await anext(signals)
                 sessions.close()
@@ -46,7 +46,7 @@ def serve_http(
     anyio.run(main)
 
 
-class _Server(uvicorn.Server):
+class _Uvicorn(uvicorn.Server):
     def __init__(self, app: Application) -> None:
         config = uvicorn.Config(
             app,

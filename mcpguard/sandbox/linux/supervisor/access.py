@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 from mcpguard.paths import is_under, lineage
 from mcpguard.sandbox import protect
-from mcpguard.sandbox.linux.supervisor.calls import Refusal
 from mcpguard.sandbox.linux.supervisor.events import Events
 from mcpguard.sandbox.linux.supervisor.protection import Protection, is_repository_with_settings
+from mcpguard.sandbox.linux.supervisor.syscalls import Denial
 from mcpguard.sandbox.linux.supervisor.view import NAMELESS, View
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mcpguard.sandbox.linux.supervisor.orders import Files
+    from mcpguard.sandbox.linux.supervisor.orders import FileRules
 
 # The kinds of area. A path belongs to the nearest area above it.
 NOT_GRANTED, OURS, SYSTEM, PRIVATE, GRANTED = range(5)
@@ -23,10 +23,10 @@ _PROBED = ("/proc", "/sys", "/dev", "/etc", "/run", "/var/run", "/var/cache", "/
 _MAX_REMEMBERED = 1024
 
 
-class Access:
+class FileAccess:
     """`catch_up` takes in what the guard has said of the calls in flight."""
 
-    def __init__(self, files: "Files", view: View, events: Events, catch_up: Callable[[], None]) -> None:
+    def __init__(self, files: "FileRules", view: View, events: Events, catch_up: Callable[[], None]) -> None:
         self._files, self._view, self._events, self._catch_up = files, view, events, catch_up
         self._home, self._tmp = files["home"], files["tmp"]
         private = dict.fromkeys((self._home, files["scratch"], *(["/dev/shm"] * view.has_mounts)), PRIVATE)
@@ -203,7 +203,7 @@ class Access:
         lifted_by: str | None = None,
         is_folder: bool = False,
         number: int | None = None,
-    ) -> Refusal:
+    ) -> Denial:
         """Without `why`, the path is simply not granted."""
         import shlex
 
@@ -218,7 +218,7 @@ class Access:
             details["grant"] = f"--{access} {shlex.quote(lifted_by)}"
         # With mounts, what is not granted does not exist, and programs that cope with that crash on "denied".
         is_absent = not writing and not self._view.is_visible(path)
-        return Refusal(number or (errno.ENOENT if is_absent else errno.EACCES), **details)
+        return Denial(number or (errno.ENOENT if is_absent else errno.EACCES), **details)
 
     def _grant_for(self, path: str, writing: bool, is_folder: bool) -> str:
         """Saving a file takes its folder, for drafts and journals, unless that would give far more than was asked."""

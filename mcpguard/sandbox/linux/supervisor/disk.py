@@ -12,7 +12,7 @@ from collections.abc import Iterable
 
 from mcpguard.paths import is_under, link_target
 from mcpguard.sandbox.linux.supervisor import kernel, tree
-from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers, Refusal
+from mcpguard.sandbox.linux.supervisor.syscalls import Denial, Handlers, Syscall
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Disk:
             return f"its private folders grew past {self._limit >> 20} MiB: clear {self._lasting[0]}, or {_ADVICE}"
         return None
 
-    def _allocate(self, call: Call) -> None:
+    def _allocate(self, call: Syscall) -> None:
         """This takes space without taking time, so a measurement would come too late."""
         path, size = link_target(call.folder(call.integer(0))) or "", call.arguments[3]
         is_punching = call.integer(1) & 0x2
@@ -58,7 +58,7 @@ class Disk:
                 room = min(in_temp, in_all) if is_under(path, [self._temp]) else in_all
                 self._room = min(in_temp, in_all) - size
                 if size > room:
-                    raise Refusal(errno.ENOSPC, notice=f"the server's private folders are full: {_ADVICE}")
+                    raise Denial(errno.ENOSPC, notice=f"the server's private folders are full: {_ADVICE}")
         call.proceed()
 
     def _free_space(self) -> list[int]:

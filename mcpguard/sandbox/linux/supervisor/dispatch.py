@@ -6,12 +6,11 @@ import select
 from collections.abc import Callable
 
 from mcpguard.sandbox.linux.supervisor import tree
-from mcpguard.sandbox.linux.supervisor.access import Access
-from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers, Refusal
+from mcpguard.sandbox.linux.supervisor.access import FileAccess
 from mcpguard.sandbox.linux.supervisor.disk import Disk
 from mcpguard.sandbox.linux.supervisor.entries import Entries
 from mcpguard.sandbox.linux.supervisor.events import Events
-from mcpguard.sandbox.linux.supervisor.limits import Limits
+from mcpguard.sandbox.linux.supervisor.limits import ResourceMonitor
 from mcpguard.sandbox.linux.supervisor.lookups import Lookups
 from mcpguard.sandbox.linux.supervisor.loop import KILLED, Loop
 from mcpguard.sandbox.linux.supervisor.metadata import Metadata
@@ -20,6 +19,7 @@ from mcpguard.sandbox.linux.supervisor.opens import Opens
 from mcpguard.sandbox.linux.supervisor.outsiders import PROCESS_CALLS, keep_within_tree
 from mcpguard.sandbox.linux.supervisor.signals import Signals
 from mcpguard.sandbox.linux.supervisor.sockets import Sockets
+from mcpguard.sandbox.linux.supervisor.syscalls import Denial, Handlers, Syscall
 from mcpguard.sandbox.linux.supervisor.umasks import Umasks
 from mcpguard.sandbox.linux.supervisor.view import View
 
@@ -46,7 +46,7 @@ class Dispatcher:
         numbers = walls["filter"]["numbers"]
         self._names = {number: name for name, number in numbers.items()}
         view, umasks, disk = View(walls, namespaces), Umasks(), Disk(walls)
-        self.access = access = Access(walls["files"], view, events, catch_up)
+        self.access = access = FileAccess(walls["files"], view, events, catch_up)
         self._sockets = Sockets(walls, events)
         ours = namespaces.own_processes if namespaces else set()
         handlers: Handlers = {
@@ -54,7 +54,7 @@ class Dispatcher:
             **Entries(view, access, umasks, numbers["renameat2"]).handlers,
             **Metadata(walls, view, access).handlers,
             **Lookups(view, access).handlers,
-            **Limits(walls, loop, ours, disk, stop=self._stop, before_fork=umasks.forget).handlers,
+            **ResourceMonitor(walls, loop, ours, disk, stop=self._stop, before_fork=umasks.forget).handlers,
             **umasks.handlers,
             **disk.handlers,
             **self._sockets.handlers,
@@ -78,7 +78,7 @@ class Dispatcher:
             self._loop.forget(self._listener)
             return
         try:
-            call = Call(self._listener, self._names)
+            call = Syscall(self._listener, self._names)
         except (FileNotFoundError, InterruptedError):
             return
         call.answer(self._handlers.get(call.name, _refuse), self.events.report)
@@ -90,12 +90,12 @@ class Dispatcher:
         self._loop.stop(KILLED)
 
 
-def _refuse(_: Call) -> None:
-    raise Refusal
+def _refuse(_: Syscall) -> None:
+    raise Denial
 
 
-def _refusing(number: int) -> Callable[[Call], None]:
-    def refuse(_: Call) -> None:
-        raise Refusal(number)
+def _refusing(number: int) -> Callable[[Syscall], None]:
+    def refuse(_: Syscall) -> None:
+        raise Denial(number)
 
     return refuse

@@ -7,9 +7,9 @@ import stat
 import sys
 
 from mcpguard.sandbox.linux.supervisor import kernel
-from mcpguard.sandbox.linux.supervisor.access import PRIVATE, Access
-from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers, Refusal, failure
+from mcpguard.sandbox.linux.supervisor.access import PRIVATE, FileAccess
 from mcpguard.sandbox.linux.supervisor.kernel import AT_FDCWD
+from mcpguard.sandbox.linux.supervisor.syscalls import Denial, Handlers, Syscall, failure
 from mcpguard.sandbox.linux.supervisor.umasks import Umasks
 from mcpguard.sandbox.linux.supervisor.view import NAMELESS, View
 
@@ -21,7 +21,7 @@ _MAX_SOCKET_ADDRESS = 110
 class _Entry:
     """A name in a folder that we hold open. The folder may be missing: refusals come before that error."""
 
-    def __init__(self, view: View, call: Call, folder: int, spelled: str) -> None:
+    def __init__(self, view: View, call: Syscall, folder: int, spelled: str) -> None:
         self.is_dots = spelled.rstrip("/").rpartition("/")[2] in ("", ".", "..")
         self.path, self._folder = view.find_entry(call, view.absolute(call, folder, spelled))
         self.name = self.path.rpartition("/")[2]
@@ -46,7 +46,7 @@ class _Entry:
 
 
 class Entries:
-    def __init__(self, view: View, access: Access, umasks: Umasks, renameat2: int) -> None:
+    def __init__(self, view: View, access: FileAccess, umasks: Umasks, renameat2: int) -> None:
         self._view, self._access, self._umasks, self._renameat2 = view, access, umasks, renameat2
         self.handlers: Handlers = {
             "mkdir": lambda call: self._mkdir(call, AT_FDCWD, *call.arguments[:2]),
@@ -73,30 +73,30 @@ class Entries:
             raise failure(errno.EEXIST)
         return self._access.check_new(entry.path, is_folder=is_folder, leads_elsewhere=leads_elsewhere)
 
-    def _mkdir(self, call: Call, folder: int, address: int, mode: int) -> None:
+    def _mkdir(self, call: Syscall, folder: int, address: int, mode: int) -> None:
         with _Entry(self._view, call, folder, call.string(address)) as entry:
             self._check_new(entry, is_folder=True)
             self._umasks.adopt(call)
             os.mkdir(entry.name, mode & 0o7777, dir_fd=entry.folder)
         call.succeed()
 
-    def _mknod(self, call: Call, folder: int, address: int, mode: int) -> None:
+    def _mknod(self, call: Syscall, folder: int, address: int, mode: int) -> None:
         if stat.S_IFMT(mode & 0xFFFF) in (stat.S_IFCHR, stat.S_IFBLK):
-            raise Refusal(detail="a device")
+            raise Denial(detail="a device")
         with _Entry(self._view, call, folder, call.string(address)) as entry:
             self._check_new(entry)
             self._umasks.adopt(call)
             os.mknod(entry.spelled, mode & 0xFFFF, dir_fd=entry.folder)
         call.succeed()
 
-    def _symlink(self, call: Call, folder: int, address: int) -> None:
+    def _symlink(self, call: Syscall, folder: int, address: int) -> None:
         with _Entry(self._view, call, folder, call.string(address)) as entry:
             self._check_new(entry, leads_elsewhere=True)
             self._access.check_link_at(entry.path)
             os.symlink(call.string(call.arguments[0]), entry.spelled, dir_fd=entry.folder)
         call.succeed()
 
-    def _remove(self, call: Call, folder: int, address: int, flags: int) -> None:
+    def _remove(self, call: Syscall, folder: int, address: int, flags: int) -> None:
         if flags & ~_AT_REMOVEDIR:
             raise failure(errno.EINVAL)
         with _Entry(self._view, call, folder, call.string(address)) as entry:
@@ -109,7 +109,7 @@ class Entries:
             (os.rmdir if flags else os.unlink)(entry.spelled, dir_fd=entry.folder)
         call.succeed()
 
-    def _link(self, call: Call, old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
+    def _link(self, call: Syscall, old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
         if flags & ~(_AT_SYMLINK_FOLLOW | kernel.AT_EMPTY_PATH):
             raise failure(errno.EINVAL)
         source, handle = self._view.find_at(
@@ -134,7 +134,7 @@ class Entries:
             os.close(handle)
         call.succeed()
 
-    def _rename(self, call: Call, old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
+    def _rename(self, call: Syscall, old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
         if flags & ~(_RENAME_NOREPLACE | _RENAME_EXCHANGE):
             raise failure(errno.EINVAL)
         with _Entry(self._view, call, old_folder, old) as source, _Entry(self._view, call, new_folder, new) as target:
@@ -185,7 +185,7 @@ class Entries:
     def _move(self, folder: int, name: str, target: _Entry, flags: int) -> None:
         kernel.syscall(self._renameat2, folder, os.fsencode(name), target.folder, os.fsencode(target.spelled), flags)
 
-    def _bind(self, call: Call) -> None:
+    def _bind(self, call: Syscall) -> None:
         """Landlock lets the server make a socket in its private folders only, so a swapped path gains nothing."""
         address = call.read(call.arguments[1], min(max(call.integer(2), 0), _MAX_SOCKET_ADDRESS))
         path = os.fsdecode(address[2:].partition(b"\0")[0])
@@ -204,7 +204,7 @@ class Entries:
         return call.succeed()
 
 
-def _two_paths(call: Call) -> tuple[int, str, int, str]:
+def _two_paths(call: Syscall) -> tuple[int, str, int, str]:
     """Each with the folder that it is relative to."""
     if call.name in ("link", "rename"):
         return AT_FDCWD, call.string(call.arguments[0]), AT_FDCWD, call.string(call.arguments[1])

@@ -17,9 +17,9 @@ from collections.abc import Callable
 
 from mcpguard.paths import link_target
 from mcpguard.sandbox.linux.supervisor import kernel, tree
-from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers, Refusal
 from mcpguard.sandbox.linux.supervisor.disk import Disk
 from mcpguard.sandbox.linux.supervisor.loop import Action, Loop
+from mcpguard.sandbox.linux.supervisor.syscalls import Denial, Handlers, Syscall
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _MAX_THREADS = 8192
 _F_SETSIG = 10
 
 
-class Limits:
+class ResourceMonitor:
     def __init__(
         self,
         walls: "Walls",
@@ -55,17 +55,17 @@ class Limits:
         loop.on_signal(signal.SIGVTALRM, lambda: loop.within(self._pause, self._census))
         self._census()
 
-    def _fork(self, call: Call) -> None:
+    def _fork(self, call: Syscall) -> None:
         may_nest = self._walls["namespaces"]
         if call.name == "clone" and call.arguments[0] & sum(kernel.NAMESPACE_FLAGS) and not may_nest:
-            raise Refusal(detail="a new namespace")
+            raise Denial(detail="a new namespace")
         self._forking.pop(call.thread, None)
         limit = self._walls["processes"]
         if self._at_most >= limit:
             self._count()
         if self._at_most >= limit:
             notice = f"the server reached its limit of {limit} processes: raise sandbox.limits.processes in a policy"
-            raise Refusal(errno.EAGAIN, notice=notice)
+            raise Denial(errno.EAGAIN, notice=notice)
         self._at_most += 1
         self._before_fork()
         self._forking[call.thread] = time.monotonic()

@@ -5,41 +5,41 @@ import os
 
 from mcpguard.paths import link_target
 from mcpguard.sandbox.linux.supervisor import kernel
-from mcpguard.sandbox.linux.supervisor.access import NOT_GRANTED, PRIVATE, Access
-from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers
+from mcpguard.sandbox.linux.supervisor.access import NOT_GRANTED, PRIVATE, FileAccess
+from mcpguard.sandbox.linux.supervisor.syscalls import Handlers, Syscall
 from mcpguard.sandbox.linux.supervisor.view import View
 
 
 class Lookups:
-    def __init__(self, view: View, access: Access) -> None:
+    def __init__(self, view: View, access: FileAccess) -> None:
         self._view, self._access = view, access
         # A call that waits for us also waits until we have closed our copy of the last file that we handed over.
         # Until then, that file could be neither executed nor locked again.
-        self.handlers: Handlers = dict.fromkeys(("flock", "fcntl"), Call.proceed)
+        self.handlers: Handlers = dict.fromkeys(("flock", "fcntl"), Syscall.proceed)
         self.handlers |= dict.fromkeys(("execve", "execveat"), self._execute)
         self.handlers |= dict.fromkeys(("getdents", "getdents64"), self._list)
         self.handlers |= dict.fromkeys(kernel.LOOKING_CALLS, self._look)
 
-    def _execute(self, call: Call) -> None:
+    def _execute(self, call: Syscall) -> None:
         if path := self._existing(call):
             self._access.check(path, writing=False)
         call.proceed()
 
-    def _list(self, call: Call) -> None:
+    def _list(self, call: Syscall) -> None:
         """With mounts, the folders that stand in for the user's would pass for empty ones."""
         folder = self._view.on_host(link_target(call.folder(call.integer(0))) or "/")
         if folder[0] == "/" and self._access.area(folder, writing=False)[0] in (NOT_GRANTED, PRIVATE):
             self._access.check_listing(folder)
         call.proceed()
 
-    def _look(self, call: Call) -> None:
+    def _look(self, call: Syscall) -> None:
         """For `--learn`. With mounts, a server that looks before it opens never gets as far as a refused open."""
         path = self._existing(call)
         if path and self._access.area(path, writing=False)[0] == NOT_GRANTED and not self._view.is_visible(path):
             raise self._access.refusal(path, False, number=errno.ENOENT)
         call.proceed()
 
-    def _existing(self, call: Call) -> str | None:
+    def _existing(self, call: Syscall) -> str | None:
         has_folder = call.name in ("execveat", "newfstatat", "statx", "faccessat", "faccessat2")
         folder = call.integer(0) if has_folder else kernel.AT_FDCWD
         try:

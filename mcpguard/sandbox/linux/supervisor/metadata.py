@@ -9,8 +9,8 @@ import struct
 from collections.abc import Callable
 
 from mcpguard.sandbox.linux.supervisor import kernel
-from mcpguard.sandbox.linux.supervisor.access import Access
-from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers, failure
+from mcpguard.sandbox.linux.supervisor.access import FileAccess
+from mcpguard.sandbox.linux.supervisor.syscalls import Handlers, Syscall, failure
 from mcpguard.sandbox.linux.supervisor.view import View
 
 TYPE_CHECKING = False
@@ -19,23 +19,23 @@ if TYPE_CHECKING:
 
 _MAX_ATTRIBUTE = 65536
 
-Change = Callable[[Call, str, list[int]], None]
+Change = Callable[[Syscall, str, list[int]], None]
 """Takes the path of the opened target, and the arguments after those that named it."""
 
 
-def _chmod(call: Call, target: str, rest: list[int]) -> None:
+def _chmod(call: Syscall, target: str, rest: list[int]) -> None:
     os.chmod(target, rest[0] & 0o7777)
 
 
-def _chown(call: Call, target: str, rest: list[int]) -> None:
+def _chown(call: Syscall, target: str, rest: list[int]) -> None:
     kernel.libc("chown", target.encode(), *rest[:2])
 
 
-def _truncate(call: Call, target: str, rest: list[int]) -> None:
+def _truncate(call: Syscall, target: str, rest: list[int]) -> None:
     kernel.libc("truncate", target.encode(), rest[0])
 
 
-def _set_times(call: Call, target: str, rest: list[int]) -> None:
+def _set_times(call: Syscall, target: str, rest: list[int]) -> None:
     times = None
     if rest[0] and call.name == "utime":
         times = struct.pack("q8xq8x", *struct.unpack("qq", call.read(rest[0], 16)))
@@ -47,14 +47,14 @@ def _set_times(call: Call, target: str, rest: list[int]) -> None:
         kernel.libc("utimensat", kernel.AT_FDCWD, target.encode(), times, 0)
 
 
-def _set_attribute(call: Call, target: str, rest: list[int]) -> None:
+def _set_attribute(call: Syscall, target: str, rest: list[int]) -> None:
     name, value, size, flags = rest[:4]
     if size > _MAX_ATTRIBUTE:
         raise failure(errno.E2BIG)
     os.setxattr(target, call.string(name), call.read(value, size), flags & 0xFFFF)
 
 
-def _remove_attribute(call: Call, target: str, rest: list[int]) -> None:
+def _remove_attribute(call: Syscall, target: str, rest: list[int]) -> None:
     os.removexattr(target, call.string(rest[0]))
 
 
@@ -83,13 +83,13 @@ METADATA_CALLS = tuple(_CALLS)
 
 
 class Metadata:
-    def __init__(self, walls: "Walls", view: View, access: Access) -> None:
+    def __init__(self, walls: "Walls", view: View, access: FileAccess) -> None:
         self._view, self._access = view, access
         self._own_ids = os.getuid(), os.getgid()
         self._ids_inside = walls["mounts"]["user"] if walls["mounts"] else self._own_ids
         self.handlers: Handlers = dict.fromkeys(_CALLS, self._change)
 
-    def _change(self, call: Call) -> None:
+    def _change(self, call: Syscall) -> None:
         naming, flags_at, change = _CALLS[call.name]
         flags = call.integer(flags_at) if flags_at else 0
         if flags & ~(kernel.AT_SYMLINK_NOFOLLOW | kernel.AT_EMPTY_PATH):
@@ -108,7 +108,7 @@ class Metadata:
             os.close(handle)
         call.succeed()
 
-    def _target(self, call: Call, naming: str, flags: int) -> tuple[str, int]:
+    def _target(self, call: Syscall, naming: str, flags: int) -> tuple[str, int]:
         folder = call.integer(0) if naming in ("at", "descriptor") else kernel.AT_FDCWD
         address = call.arguments[naming == "at"]
         if naming == "descriptor" or (call.name in ("utimensat", "futimesat") and not address):

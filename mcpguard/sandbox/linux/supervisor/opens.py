@@ -14,9 +14,9 @@ import threading
 from mcpguard.paths import is_under
 from mcpguard.sandbox import protect
 from mcpguard.sandbox.linux.supervisor import kernel
-from mcpguard.sandbox.linux.supervisor.access import GRANTED, NOT_GRANTED, Access
-from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers, failure
+from mcpguard.sandbox.linux.supervisor.access import GRANTED, NOT_GRANTED, FileAccess
 from mcpguard.sandbox.linux.supervisor.events import Events
+from mcpguard.sandbox.linux.supervisor.syscalls import Handlers, Syscall, failure
 from mcpguard.sandbox.linux.supervisor.umasks import Umasks
 from mcpguard.sandbox.linux.supervisor.view import View
 
@@ -35,7 +35,7 @@ _MAX_NPMRC = 1 << 20
 
 
 class Opens:
-    def __init__(self, walls: "Walls", view: View, access: Access, umasks: Umasks, events: Events) -> None:
+    def __init__(self, walls: "Walls", view: View, access: FileAccess, umasks: Umasks, events: Events) -> None:
         self._view, self._access, self._umasks, self._events = view, access, umasks, events
         files = walls["files"]
         self._generated, self._devices, self._may_nest = files["generated"], files["devices"], walls["namespaces"]
@@ -50,7 +50,7 @@ class Opens:
             "creat": lambda call: self._open(call, kernel.AT_FDCWD, call.arguments[0], creating, call.arguments[1]),
         }
 
-    def _open(self, call: Call, folder: int, address: int, flags: int, mode: int) -> None:
+    def _open(self, call: Syscall, folder: int, address: int, flags: int, mode: int) -> None:
         flags &= _KNOWN_FLAGS
         path = self._view.absolute(call, folder, call.string(address))
         if path in self._generated and not flags & _WRITING:
@@ -81,7 +81,7 @@ class Opens:
             self._access.protection.note_created(real)
         return call.succeed_with_file(created, flags)
 
-    def _open_existing(self, call: Call, real: str, handle: int, flags: int, mode: int) -> None:
+    def _open_existing(self, call: Syscall, real: str, handle: int, flags: int, mode: int) -> None:
         status = os.fstat(handle)
         kind = stat.S_IFMT(status.st_mode)
         writing = bool(flags & _WRITING)
@@ -111,7 +111,7 @@ class Opens:
                 raise
             return self._open_in_background(call, handle, flags)
 
-    def _open_folder(self, call: Call, real: str, handle: int, flags: int, mode: int) -> None:
+    def _open_folder(self, call: Syscall, real: str, handle: int, flags: int, mode: int) -> None:
         if flags & _UNNAMED:
             self._access.check(f"{real}/.unnamed", writing=True)
             self._umasks.adopt(call)
@@ -130,7 +130,7 @@ class Opens:
         is_closed = self._access.area(real, writing=False)[0] == NOT_GRANTED
         return real in self._stand_ins or (is_closed and self._view.is_made_up(real, handle))
 
-    def _open_device(self, call: Call, real: str, handle: int, flags: int) -> None:
+    def _open_device(self, call: Syscall, real: str, handle: int, flags: int) -> None:
         if self._view.has_mounts and is_under(real, ("/dev/pts", "/dev/tty")):
             # Which terminal this is, and whose it becomes, depends on who opens it.
             if flags & os.O_ACCMODE:
@@ -158,7 +158,7 @@ class Opens:
     def _is_npmrc(self, real: str) -> bool:
         return protect.listed_name(real.rpartition("/")[2]) == ".npmrc" and real not in self._named
 
-    def _open_npmrc(self, call: Call, real: str, handle: int, flags: int) -> None:
+    def _open_npmrc(self, call: Syscall, real: str, handle: int, flags: int) -> None:
         """The server gets a copy: through the file itself it could read a login that the user appends later."""
         if flags & _WRITING:  # it is a draft of one that a grant names
             return call.succeed_with_file(self._reopen_at_once(handle, flags), flags)
@@ -174,13 +174,13 @@ class Opens:
         fcntl.fcntl(opened, fcntl.F_SETFL, flags)
         return opened
 
-    def _open_in_background(self, call: Call, handle: int, flags: int) -> None:
+    def _open_in_background(self, call: Syscall, handle: int, flags: int) -> None:
         """For an open that waits, as for the other end of a named pipe."""
         if not self._waiting.acquire(blocking=False):
             raise failure(errno.EAGAIN)
         kept = os.dup(handle)
 
-        def wait(call: Call) -> None:
+        def wait(call: Syscall) -> None:
             try:
                 call.succeed_with_file(self._view.reopen(kept, flags & ~os.O_NOFOLLOW), flags)
             finally:
@@ -190,7 +190,7 @@ class Opens:
         threading.Thread(target=call.answer, args=(wait, self._events.report), daemon=True).start()
 
 
-def _leave_to_landlock(call: Call, flags: int) -> None:
+def _leave_to_landlock(call: Syscall, flags: int) -> None:
     """The server may swap the path now. That gains it nothing, since Landlock lets it write nowhere else."""
     if flags & os.O_ACCMODE not in (os.O_WRONLY, os.O_RDWR):
         raise failure(errno.EINVAL)

@@ -20,7 +20,7 @@ class Mounts(TypedDict):
     """The user and group ids that the server sees as its own."""
 
 
-class Files(TypedDict):
+class FileRules(TypedDict):
     """All paths are real, as the host has them."""
 
     system: list[str]
@@ -62,7 +62,7 @@ class Files(TypedDict):
 
 class Walls(TypedDict):
     landlock_abi: int
-    files: Files
+    files: FileRules
     private: list[str]
     """Where the server may bind and connect to Unix sockets."""
     filter: Filter

@@ -6,31 +6,31 @@ import fcntl
 import os
 
 from mcpguard.sandbox.linux.supervisor import kernel, tree
-from mcpguard.sandbox.linux.supervisor.calls import Call, Refusal, failure
+from mcpguard.sandbox.linux.supervisor.syscalls import Denial, Syscall, failure
 
 _ONE_PROCESS = {"setpriority": 0, "ioprio_set": 1}  # their other modes name a whole group or user
 
 PROCESS_CALLS = (*kernel.SIGNAL_CALLS, *kernel.TUNING_CALLS, *_ONE_PROCESS, "fcntl")
 
 
-def keep_within_tree(call: Call) -> None:
+def keep_within_tree(call: Syscall) -> None:
     if call.name in _ONE_PROCESS:
         if call.integer(0) != _ONE_PROCESS[call.name]:
-            raise Refusal
+            raise Denial
         target = call.integer(1)
     elif call.name == "fcntl":
         if call.integer(1) == fcntl.F_OFD_SETLK:  # see `lookups`
             return call.proceed()
         if call.integer(1) != kernel.F_SETOWN:
-            raise Refusal
+            raise Denial
         target = call.integer(2)
     else:
         target = call.integer(0)
     if target == -1:
-        raise Refusal
+        raise Denial
     if target and not (tree.is_descendant(target) if target > 0 else _is_own_group(-target)):
         # Gone is not refused: programs signal their ended children all the time.
-        raise Refusal if os.path.exists(f"/proc/{abs(target)}") else failure(errno.ESRCH)
+        raise Denial if os.path.exists(f"/proc/{abs(target)}") else failure(errno.ESRCH)
     return call.proceed()
 
 

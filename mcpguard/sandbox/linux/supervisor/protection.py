@@ -10,14 +10,14 @@ from mcpguard.sandbox.protect import listed_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mcpguard.sandbox.linux.supervisor.orders import Files
+    from mcpguard.sandbox.linux.supervisor.orders import FileRules
 
 _GIT_NAMES = protect.GIT_MARKS | protect.GIT_SETTINGS
 _MAX_OWN_DRAFTS = 1024
 
 
 class Protection:
-    def __init__(self, files: "Files") -> None:
+    def __init__(self, files: "FileRules") -> None:
         self._named = {
             True: {path.lower() for path in files["write"]},
             False: {path.lower() for path in (*files["read"], *files["write"])},

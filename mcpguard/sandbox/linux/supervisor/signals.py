@@ -12,7 +12,7 @@ import signal
 import struct
 
 from mcpguard.sandbox.linux.supervisor import kernel, tree
-from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers, Refusal
+from mcpguard.sandbox.linux.supervisor.syscalls import Denial, Handlers, Syscall
 
 _SA_RESTART = 0x10000000
 _POKEUSER, _CONT, _GETREGS, _DETACH, _SEIZE, _LISTEN = 6, 7, 12, 17, 0x4206, 0x4208
@@ -31,9 +31,9 @@ class Signals:
         self._repeated -= {numbers[name] for name in _CAN_BLOCK}
         self.handlers: Handlers = {"rt_sigaction": self._install_handler}
 
-    def _install_handler(self, call: Call) -> None:
+    def _install_handler(self, call: Syscall) -> None:
         if action := call.arguments[1]:
-            with contextlib.suppress(OSError, Refusal):
+            with contextlib.suppress(OSError, Denial):
                 handler, flags = struct.unpack("QQ", call.read(action, 16))
                 interrupts = handler > signal.SIG_IGN and not flags & _SA_RESTART
                 # Where we cannot trace, a shell that works matters more than a read that a child's end interrupts.
@@ -41,7 +41,7 @@ class Signals:
                     call.write(action + 8, struct.pack("Q", flags | _SA_RESTART))
         call.proceed()
 
-    def _trace(self, call: Call) -> bool:
+    def _trace(self, call: Syscall) -> bool:
         if os.uname().machine != "x86_64":
             return False
         try:

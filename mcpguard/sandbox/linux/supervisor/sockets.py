@@ -11,8 +11,8 @@ from functools import cached_property
 from queue import SimpleQueue
 
 from mcpguard.sandbox.linux.supervisor import kernel
-from mcpguard.sandbox.linux.supervisor.calls import Call, Refusal, failure
 from mcpguard.sandbox.linux.supervisor.events import Events
+from mcpguard.sandbox.linux.supervisor.syscalls import Denial, Syscall, failure
 from mcpguard.sandbox.linux.supervisor.unix_sockets import UnixSockets
 
 TYPE_CHECKING = False
@@ -83,14 +83,14 @@ class Sockets:
         self._threads = _Threads()
         self._unix = UnixSockets(walls["private"], has_mounts=self._has_mounts)
         self._own_ports: set[int] = set()
-        self.handlers: dict[str, Callable[[Call], None]] = {
+        self.handlers: dict[str, Callable[[Syscall], None]] = {
             "socket": self._create,
             "socketpair": self._create,
             "listen": self._listen,
             "connect": lambda call: self._in_background(call, self._connect),
         }
 
-    def _create(self, call: Call) -> None:
+    def _create(self, call: Syscall) -> None:
         family, kind, protocol = call.integer(0), call.integer(1) & _TYPE_MASK, call.integer(2)
         if family in _INTERNET and kind == socket.SOCK_DGRAM and protocol in (0, socket.IPPROTO_UDP):
             self._in_background(call, self._create_udp)
@@ -102,27 +102,27 @@ class Sockets:
         if not (is_tcp or is_unix or is_routing):
             # For a protocol, the error that makes clients fall back on plain TCP.
             number = errno.EPROTONOSUPPORT if family in _INTERNET and kind == socket.SOCK_STREAM else errno.EACCES
-            raise Refusal(number, detail=f"family {family}, type {kind}, protocol {protocol}")
+            raise Denial(number, detail=f"family {family}, type {kind}, protocol {protocol}")
         call.proceed()
 
-    def _create_udp(self, call: Call) -> None:
+    def _create_udp(self, call: Syscall) -> None:
         """Gives the server a socket that leads to our resolver alone, since some resolvers know nothing but UDP."""
         if call.name != "socket":
             raise failure(errno.EOPNOTSUPP)
         self._started_gateway().serve_udp(lambda ours: call.succeed_with(ours, call.integer(1)))
 
-    def _listen(self, call: Call) -> None:
+    def _listen(self, call: Syscall) -> None:
         try:
             listener = call.borrow_socket(call.integer(0))
         except PermissionError:
-            raise Refusal(
+            raise Denial(
                 notice="refused to let the server listen: here that needs pidfd_getfd, which is forbidden"
             ) from None
         with listener:
             name = listener.getsockname()
             is_named_file = listener.family == socket.AF_UNIX and name and isinstance(name, str)
             if not (is_named_file or self._is_enclosed(listener)):
-                raise Refusal(
+                raise Denial(
                     notice="refused to let the server listen on a port, which only bubblewrap can keep private"
                 )
             listener.listen(call.integer(1))
@@ -139,10 +139,10 @@ class Sockets:
         with socket.socket(socket.AF_UNIX) as ours:
             return len({each.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8) for each in (ours, theirs)}) == 2
 
-    def _in_background(self, call: Call, handler: Callable[[Call], None]) -> None:
+    def _in_background(self, call: Syscall, handler: Callable[[Syscall], None]) -> None:
         self._threads.run(lambda: call.answer(handler, self._events.report))
 
-    def _connect(self, call: Call) -> None:
+    def _connect(self, call: Syscall) -> None:
         descriptor, size = call.integer(0), call.integer(2)
         if not 2 <= size <= _MAX_ADDRESS:
             raise failure(errno.EINVAL)
@@ -163,7 +163,7 @@ class Sockets:
             raise failure(errno.EAFNOSUPPORT)
         call.succeed()
 
-    def _connect_tcp(self, call: Call, descriptor: int, family: int, address: bytes) -> None:
+    def _connect_tcp(self, call: Syscall, descriptor: int, family: int, address: bytes) -> None:
         """Answers the call itself, and then carries the connection on this thread until it ends."""
         start, end = (4, 8) if family == socket.AF_INET else (8, 24)
         if len(address) < end:
@@ -189,22 +189,22 @@ class Sockets:
         # getaddrinfo sorts its answers by connecting to each over UDP, and sends nothing. That is not worth a record.
         if port == 0 or any(grant.has_port(port) for grant in self._access.grants):
             raise failure(errno.ENETUNREACH)
-        raise Refusal(errno.ENETUNREACH, detail=f"UDP to port {port}")
+        raise Denial(errno.ENETUNREACH, detail=f"UDP to port {port}")
 
-    def _connect_within(self, call: Call, descriptor: int, address: bytes) -> None:
+    def _connect_within(self, call: Syscall, descriptor: int, address: bytes) -> None:
         with call.borrow_socket(descriptor) as theirs:
             if not self._is_enclosed(theirs):
-                raise Refusal
+                raise Denial
             kernel.libc("connect", theirs.fileno(), address, len(address))
 
-    def _connect_unix(self, call: Call, descriptor: int, kind: int, address: bytes) -> None:
+    def _connect_unix(self, call: Syscall, descriptor: int, kind: int, address: bytes) -> None:
         if path := os.fsdecode(address[2:].partition(b"\0")[0]):
             with self._unix.connect(call, kind, path) as connection:
                 call.replace(descriptor, connection)
         elif self._has_mounts:
             self._connect_within(call, descriptor, address)
         else:
-            raise Refusal(errno.ECONNREFUSED, detail="an abstract Unix socket")
+            raise Denial(errno.ECONNREFUSED, detail="an abstract Unix socket")
 
     @cached_property
     def _access(self) -> "Access":
@@ -229,7 +229,7 @@ class Sockets:
             self._gateway.close()
 
 
-def _options(call: Call, descriptor: int) -> list[tuple[int, int, bytes]]:
+def _options(call: Syscall, descriptor: int) -> list[tuple[int, int, bytes]]:
     """The options that the server has set on a socket that we are about to replace."""
     try:
         theirs = call.borrow_socket(descriptor)

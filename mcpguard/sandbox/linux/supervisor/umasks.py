@@ -3,7 +3,7 @@
 import os
 
 from mcpguard.sandbox.linux.supervisor import tree
-from mcpguard.sandbox.linux.supervisor.calls import Call, Handlers
+from mcpguard.sandbox.linux.supervisor.syscalls import Handlers, Syscall
 
 
 class Umasks:
@@ -14,7 +14,7 @@ class Umasks:
         self._masks: dict[int, int] = {}
         self.handlers: Handlers = {"umask": self._change}
 
-    def adopt(self, call: Call) -> None:
+    def adopt(self, call: Syscall) -> None:
         os.umask(self._masks[self._process_of(call)])
 
     def forget(self) -> None:
@@ -22,11 +22,11 @@ class Umasks:
         self._processes.clear()
         self._masks.clear()
 
-    def _change(self, call: Call) -> None:
+    def _change(self, call: Syscall) -> None:
         self._masks[self._process_of(call)] = call.arguments[0] & 0o777
         call.proceed()
 
-    def _process_of(self, call: Call) -> int:
+    def _process_of(self, call: Syscall) -> int:
         if call.thread not in self._processes:
             status = tree.fields(f"{call.proc}/status")
             self._processes[call.thread] = process = int(status.get(b"Tgid", 0))

@@ -8,7 +8,7 @@ import struct
 
 from mcpguard.paths import is_under
 from mcpguard.sandbox.linux.supervisor import kernel, tree
-from mcpguard.sandbox.linux.supervisor.calls import Call, Refusal
+from mcpguard.sandbox.linux.supervisor.syscalls import Denial, Syscall
 
 _RESOLVE_IN_ROOT = 0x10
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _SHOW_FILE = 4, 20, 2
@@ -27,7 +27,7 @@ class UnixSockets:
     def note_listener(self, listener: socket.socket) -> None:
         self._listeners = [*self._listeners, os.fstat(listener.fileno()).st_ino][-_MAX_LISTENERS:]
 
-    def connect(self, call: Call, kind: int, path: str) -> socket.socket:
+    def connect(self, call: Syscall, kind: int, path: str) -> socket.socket:
         path = os.path.join(os.readlink(f"{call.proc}/cwd"), path)
         with contextlib.ExitStack() as held:
             root = os.open(f"{call.proc}/root", os.O_PATH)
@@ -36,7 +36,7 @@ class UnixSockets:
             if not (
                 self._is_on_private_mount(target, root, held) if self._has_mounts else self._is_listened_on(target)
             ):
-                raise Refusal(errno.EACCES, path=path)
+                raise Denial(errno.EACCES, path=path)
             connection = held.enter_context(socket.socket(socket.AF_UNIX, kind))
             connection.connect(f"/proc/self/fd/{target}")
             return connection.dup()

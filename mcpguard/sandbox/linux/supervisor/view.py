@@ -9,8 +9,8 @@ import os
 
 from mcpguard.paths import is_under, trace
 from mcpguard.sandbox.linux.supervisor import kernel, tree
-from mcpguard.sandbox.linux.supervisor.calls import Call, failure
 from mcpguard.sandbox.linux.supervisor.namespaces import Namespaces
+from mcpguard.sandbox.linux.supervisor.syscalls import Syscall, failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class View:
 
     # From what the server says
 
-    def absolute(self, call: Call, folder: int, name: str) -> str:
+    def absolute(self, call: Syscall, folder: int, name: str) -> str:
         """`name` as the server would spell it from the root. `folder` is the descriptor that it is relative to."""
         if not name:
             raise failure(errno.ENOENT)
@@ -52,7 +52,7 @@ class View:
             raise failure(errno.ENOTDIR)
         return f"{start}/{name}" if start != "/" else f"/{name}"
 
-    def find(self, call: Call, path: str, *, follow: bool) -> tuple[str, int | OSError]:
+    def find(self, call: Syscall, path: str, *, follow: bool) -> tuple[str, int | OSError]:
         """The real path, with a descriptor that only refers to its file, or else the reason why there is none."""
         flags = os.O_PATH if follow else os.O_PATH | os.O_NOFOLLOW
         if path[-1] == "/" or path.endswith("/."):
@@ -80,7 +80,7 @@ class View:
             os.close(folder)
 
     def find_at(
-        self, call: Call, folder: int, name: str, *, follow: bool, may_be_empty: bool = False
+        self, call: Syscall, folder: int, name: str, *, follow: bool, may_be_empty: bool = False
     ) -> tuple[str, int]:
         """As `find`, for a file that has to exist. With `may_be_empty`, no name means the descriptor's own file."""
         if may_be_empty and not name:
@@ -93,7 +93,7 @@ class View:
             raise found
         return real, found
 
-    def find_entry(self, call: Call, path: str) -> tuple[str, int | OSError]:
+    def find_entry(self, call: Syscall, path: str) -> tuple[str, int | OSError]:
         """For a call that makes or removes a name: its real path, with a descriptor of the folder that holds it."""
         path = path.rstrip("/") or "/"
         if real := self._as_spelled(path):
@@ -132,7 +132,7 @@ class View:
             path = "/" + "/".join(parts)
         return None if (path + "/").startswith(self._linked) else self.on_host(path)
 
-    def _resolved(self, call: Call, path: str, follow: bool) -> str:
+    def _resolved(self, call: Syscall, path: str, follow: bool) -> str:
         dead_ends: list[tuple[str, int | None]] = []
 
         def target_of(step: str) -> str | None:

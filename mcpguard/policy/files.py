@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Self
 from mcpguard import folders
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
+from mcpguard.policy.decisions import Source
 from mcpguard.policy.engine import Policy
 from mcpguard.policy.load.sources import FileStamp, PolicyFile
-from mcpguard.policy.model import Source
 from mcpguard.policy.organisation.folder import folder_stamps, policy_files
 from mcpguard.principal import Principal, UnixAccount
 

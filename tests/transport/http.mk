@@ -22,7 +22,7 @@ define install-with-node22
 	touch $@
 endef
 
-.tools/conformance/ready: tests/http/package.json | $(NODE22)
+.tools/conformance/ready: tests/transport/package.json | $(NODE22)
 	$(install-with-node22)
 
 # The suite's reference server is an example in the SDK's source distribution.
@@ -34,7 +34,7 @@ endef
 	touch $@
 
 # The peer that tests/bench/http.py compares `serve` with.
-.tools/mcp-proxy/ready: tests/http/mcp-proxy.txt
+.tools/mcp-proxy/ready: tests/transport/mcp-proxy.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@

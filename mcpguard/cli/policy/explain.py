@@ -8,14 +8,14 @@ import click
 
 from mcpguard.app.startup import Invocation
 from mcpguard.cli.options import guard_options, json_option
-from mcpguard.cli.policy_common import HypotheticalUser, Trial, identify, report, rule_json
+from mcpguard.cli.policy.options import HypotheticalUser, Trial, identify, report, rule_json
 from mcpguard.errors import GuardError, UsageError
+from mcpguard.policy.decisions import CATEGORIES, ContentRules, Decision, Effect
 from mcpguard.policy.engine import Policy
+from mcpguard.policy.files import load_policy
 from mcpguard.policy.layers import Layer
 from mcpguard.policy.load.sources import shipped_names
-from mcpguard.policy.loading import load_policy
 from mcpguard.policy.match.rules import HINT_DEFAULTS, Rule
-from mcpguard.policy.model import CATEGORIES, ContentRules, Decision, Effect
 from mcpguard.protocol.wire import Json, Malformed, Object, parse
 
 

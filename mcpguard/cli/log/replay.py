@@ -46,7 +46,7 @@ def replay(log_dirs: list[str], names: list[str], policies: list[str], since: da
 
 def _changes(archive: Archive, sessions: Sequence[LoggedSession], policies: Sequence[str]) -> Iterator[dict[str, Any]]:
     from mcpguard.guard.replay import replay
-    from mcpguard.policy.loading import load_policy
+    from mcpguard.policy.files import load_policy
 
     policy_for = functools.cache(lambda identity: load_policy(policies, Grants(), identity))
     for session in sessions:

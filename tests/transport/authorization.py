@@ -6,7 +6,7 @@ import secrets
 import sys
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from tests.http.scripted import Remote, Scripted
+from tests.transport.scripted import Remote, Scripted
 
 
 def browser(folder):

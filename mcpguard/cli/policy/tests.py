@@ -9,14 +9,14 @@ from xml.etree import ElementTree
 import click
 
 from mcpguard.cli.options import json_option
-from mcpguard.cli.policy_common import HypotheticalUser, Trial, identify, report, rule_json, writing
+from mcpguard.cli.policy.options import HypotheticalUser, Trial, identify, report, rule_json, writing
 from mcpguard.grants import Grants
 from mcpguard.notices import redactor
+from mcpguard.policy.decisions import Decision, Effect, RuleRef
+from mcpguard.policy.files import PolicyFiles
 from mcpguard.policy.load import schema
 from mcpguard.policy.load.builder import Fragment, LayerBuilder
 from mcpguard.policy.load.sources import PolicyFile
-from mcpguard.policy.loading import PolicyFiles
-from mcpguard.policy.model import Decision, Effect, RuleRef
 from mcpguard.protocol.wire import Json
 from mcpguard.terminal import printable
 

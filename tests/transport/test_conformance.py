@@ -7,8 +7,8 @@ import sys
 import pytest
 import yaml
 
-from tests.http.harness import LEGACY, MODERN, Serve, listening
 from tests.support import MCPGUARD, TOOLS, require
+from tests.transport.harness import LEGACY, MODERN, Serve, listening
 
 NODE = TOOLS / "node22" / "bin" / "node"
 SUITE = TOOLS / "conformance" / "node_modules" / "@modelcontextprotocol" / "conformance"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.http.scripted import Remote
+from tests.transport.scripted import Remote
 
 
 @pytest.fixture

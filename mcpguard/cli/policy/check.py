@@ -8,13 +8,13 @@ import click
 
 from mcpguard.app.startup import Invocation
 from mcpguard.cli.options import guard_options, json_option
-from mcpguard.cli.policy_common import METHODS, identify, report
+from mcpguard.cli.policy.options import METHODS, identify, report
 from mcpguard.errors import UsageError
 from mcpguard.policy import lint
 from mcpguard.policy.engine import Policy
+from mcpguard.policy.files import PolicyFiles
 from mcpguard.policy.lint import Problem
 from mcpguard.policy.load.schema import json_schema
-from mcpguard.policy.loading import PolicyFiles
 from mcpguard.sandbox.profile import load_profile
 
 

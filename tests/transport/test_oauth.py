@@ -8,10 +8,10 @@ import time
 import httpx2
 import pytest
 
-from tests.http.authorization import Issuer, Protected, browser
-from tests.http.harness import HELLO, Host, call, eventually, logs_in, request, text_of
-from tests.http.scripted import text
 from tests.support import program
+from tests.transport.authorization import Issuer, Protected, browser
+from tests.transport.harness import HELLO, Host, call, eventually, logs_in, request, text_of
+from tests.transport.scripted import text
 
 
 @pytest.fixture(autouse=True)

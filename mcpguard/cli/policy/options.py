@@ -10,9 +10,9 @@ from mcpguard.cli.output import print_json
 from mcpguard.errors import GuardError
 from mcpguard.identity import Identity
 from mcpguard.notices import redactor
+from mcpguard.policy.decisions import ALLOWED, Decision, Effect, RuleRef
 from mcpguard.policy.engine import Policy
-from mcpguard.policy.model import ALLOWED, Decision, Effect, RuleRef
-from mcpguard.principal import Host, Principal
+from mcpguard.principal import HostProcess, Principal
 from mcpguard.protocol import methods
 from mcpguard.protocol.wire import Json
 from mcpguard.terminal import printable
@@ -49,8 +49,8 @@ class HypotheticalUser(Principal):
         return self._groups
 
     @property
-    def host(self) -> Host:
-        return Host("", "")
+    def host(self) -> HostProcess:
+        return HostProcess("", "")
 
     def storage_key(self, server: Identity) -> str:
         return server.key

@@ -11,7 +11,7 @@ from mcpguard.sandbox.program import Program
 from mcpguard.sandbox.server import Server
 from mcpguard.sandbox.unconfined import UnconfinedBackend
 
-__all__ = ["Server", "choose_backend", "launch"]
+__all__ = ["Server", "choose_backend", "start_program"]
 
 
 def choose_backend(*, confined: bool) -> Backend:
@@ -24,7 +24,7 @@ def private_home(key: str) -> Path:
     return folders.data() / "homes" / key
 
 
-def launch(
+def start_program(
     program: Program,
     grants: Grants,
     *,

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.http.harness import META, PLAIN_SERVER, Serve, call, logs_in, text_of
+from tests.transport.harness import META, PLAIN_SERVER, Serve, call, logs_in, text_of
 
 
 def test_every_request_needs_the_generated_token_which_outlives_a_restart():

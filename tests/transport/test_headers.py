@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from mcp.shared import inbound
 
 from mcpguard.transport.http_common.headers import HeaderMirror
-from tests.http.harness import META, call
+from tests.transport.harness import META, call
 
 TEXTS = st.text() | st.sampled_from(["", " a", "=?base64?YQ==?=", "=?base64??=", "=?base64?=", "a\tb", "true", "1"])
 VALUES = TEXTS | st.integers() | st.booleans() | st.none() | st.just([])

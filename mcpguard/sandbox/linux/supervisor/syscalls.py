@@ -37,14 +37,14 @@ def failure(number: int) -> OSError:
     return OSError(number, os.strerror(number))
 
 
-class Refusal(Exception):
+class Denial(Exception):
     """A wall says no. Unlike an ordinary failure, this is logged, with `details`."""
 
     def __init__(self, number: int = errno.EPERM, **details: object) -> None:
         self.number, self.details = number, details
 
 
-class Call:
+class Syscall:
     __slots__ = ("_id", "_listener", "arguments", "name", "proc", "thread")
 
     def __init__(self, listener: int, names: dict[int, str]) -> None:
@@ -58,11 +58,11 @@ class Call:
         self.arguments: list[int] = arguments
         self.proc = f"/proc/{thread}"
 
-    def answer(self, handler: "Callable[[Call], None]", report: Callable[[dict[str, object]], None]) -> None:
+    def answer(self, handler: "Callable[[Syscall], None]", report: Callable[[dict[str, object]], None]) -> None:
         """`handler` replies, or raises. The caller is never left waiting."""
         try:
             handler(self)
-        except Refusal as refusal:
+        except Denial as refusal:
             details = refusal.details
             report(details if "kind" in details else {"kind": "refused_syscall", "syscall": self.name, **details})
             self._fail(refusal.number)
@@ -102,7 +102,7 @@ class Call:
         theirs = _TWO_SPANS.pack(address, first, (address + first) % 2**64, size - first)
         count = _read_memory(self.thread, _SPAN.pack(ctypes.addressof(copy), size), _ONE, theirs, _TWO, _ZERO)
         if count < 0:
-            raise Refusal(notice=_CANNOT_LOOK) if ctypes.get_errno() == errno.EPERM else failure(errno.EFAULT)
+            raise Denial(notice=_CANNOT_LOOK) if ctypes.get_errno() == errno.EPERM else failure(errno.EFAULT)
         self._confirm()
         return copy.raw[:count]
 
@@ -165,5 +165,5 @@ class Call:
             pass
 
 
-Handlers = dict[str, Callable[[Call], None]]
+Handlers = dict[str, Callable[[Syscall], None]]
 """By the name of the syscall."""

@@ -13,7 +13,8 @@ import threading
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.http.harness import (
+from tests.support import MCPGUARD, program
+from tests.transport.harness import (
     HELLO,
     LEGACY,
     META,
@@ -27,8 +28,7 @@ from tests.http.harness import (
     request,
     text_of,
 )
-from tests.http.scripted import Remote, text
-from tests.support import MCPGUARD, program
+from tests.transport.scripted import Remote, text
 
 
 @pytest.fixture

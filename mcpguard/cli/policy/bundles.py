@@ -7,7 +7,7 @@ import click
 
 from mcpguard import folders
 from mcpguard.cli.options import json_option
-from mcpguard.cli.policy_common import report, writing
+from mcpguard.cli.policy.options import report, writing
 from mcpguard.errors import UsageError
 from mcpguard.policy.organisation.folder import BUNDLE, Bundle
 

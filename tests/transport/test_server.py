@@ -11,7 +11,8 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from mcp_types import ElicitResult
 
-from tests.http.harness import (
+from tests.support import program
+from tests.transport.harness import (
     HELLO,
     META,
     SDK_SERVER,
@@ -24,7 +25,6 @@ from tests.http.harness import (
     request,
     text_of,
 )
-from tests.support import program
 
 SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 LOGGING = META | {"io.modelcontextprotocol/logLevel": "info"}

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from mcpguard.cli.options import json_option
-from mcpguard.cli.policy_common import report, writing
+from mcpguard.cli.policy.options import report, writing
 from mcpguard.errors import UsageError
 from mcpguard.notices import redactor
 

@@ -1,0 +1,1 @@
+"""`mcpguard policy`: one module for each family of subcommands."""
