@@ -13,6 +13,7 @@ from mcpguard.detect.tree import Tree
 
 # Parsed JSON takes up to 30 times the room of its text. What comes after this much is read as text.
 _MOST_NESTED_BYTES = 12 * 2**20
+_NO_ROOM_LEFT = 48 * 2**20  # a message this long has used its memory by itself
 _NESTING = 4  # JSON in a string of JSON in a string, and so on
 _FILE_KEYS = ("blob", "data")
 
@@ -105,7 +106,7 @@ def _open_documents(tree: Tree, wire: bytes) -> dict[str, _Document]:
     """In the tree, replace each string that holds JSON by the parts of that JSON and the text around it."""
     strings = [string for string in tree.strings if '"' in string]
     documents: dict[str, _Document] = {}
-    room = _MOST_NESTED_BYTES
+    room = min(_MOST_NESTED_BYTES, _NO_ROOM_LEFT - len(wire))
     for _ in range(_NESTING):
         values = []
         for string in strings:
