@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +23,11 @@ _DOUBTFUL = -750  # neighbours above this add up
 
 _BEFORE = 300  # bytes before an anchor, in which its sentence is taken to start
 _AFTER = 100  # bytes after an anchor, in which the sentences that start are read too
-_MOST_READ = 2**20  # bytes of one string, which take a second or two
+
+# Bytes of sentences that are read in one message. The largest real listing that was tried needs 0.1 MB, and 25 MB of
+# servers' source and docs, as results, need 0.3 MB.
+_MOST_IN_DEFINITIONS, _MOST_IN_RESULTS = 2 * 2**20, 2**19
+_SENTENCE_COST = 20  # bytes added for each sentence, since even the shortest takes time
 
 
 class Model(NamedTuple):
@@ -35,6 +40,31 @@ class Model(NamedTuple):
 class Verdict(NamedTuple):
     kind: str
     score: float
+
+
+class Allowance:
+    """How much has been read. In a `with` block all strings share one, and outside it each has its own."""
+
+    spent = 0
+
+    def __enter__(self) -> None:
+        self._token = _shared.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _shared.reset(self._token)
+
+    def covers(self, sentences: Iterable[Span], limit: int) -> list[Span] | None:
+        """The sentences, or None if they take the total past `limit`."""
+        covered = []
+        for start, end in sentences:
+            self.spent += end - start + _SENTENCE_COST
+            if self.spent > limit:
+                return None
+            covered.append((start, end))
+        return covered
+
+
+_shared: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
 
 
 class Injection(Detector):
@@ -77,15 +107,15 @@ def _sentences_near(text: bytes, places: Places) -> Iterator[Span]:
 
 
 def _scored(text: bytes, sentences: Iterable[Span], *, is_definition: bool) -> Iterator[tuple[Hit, float]]:
+    allowance = _shared.get() or Allowance()
+    covered = allowance.covers(sentences, _MOST_IN_DEFINITIONS if is_definition else _MOST_IN_RESULTS)
+    if covered is None:
+        # To pass it unread would let an attacker hide behind decoys.
+        yield Hit(Category.INJECTION, "too-long-to-read", 0, len(text)), math.inf
+        return
     hits: list[Hit] = []  # of consecutive sentences
     verdicts: list[Verdict] = []
-    left = _MOST_READ
-    for start, end in sentences:
-        left -= end - start
-        if left < 0:
-            # To pass the rest would let an attacker hide behind a megabyte of decoys.
-            yield Hit(Category.INJECTION, "too-long-to-read", start, len(text)), math.inf
-            break
+    for start, end in covered:
         sentence = text[start:end].rstrip()
         if judged := _judge(sentence, is_definition):
             if hits and start - hits[-1].end > _AFTER:
