@@ -36,6 +36,10 @@ class CallPaths:
         self._server, self._confinement, self._record = server, confinement, record
         self._opened = [*confinement.read, *confinement.write, *confinement.system, *confinement.storage]
         self._opened += [confinement.home, confinement.scratch, "/proc", "/dev"]
+        self._stand_ins = server.enforcement.stand_ins
+        # Where its home is at the user's path, only hidden names there are private.
+        self._starts = [seen if seen == "/tmp" else f"{seen}/." for seen in self._stand_ins.folders]
+        self._starts += _HOME_SPELLINGS
         self._cwd = os.fsencode(server.plan.cwd)
         self._requests: dict[int, bytes] = {}
         self._refused: dict[int, dict[str, Event]] = {}
@@ -47,12 +51,9 @@ class CallPaths:
         if self._is_folding:
             self._is_folding = False
             self._server.tell_supervisor("unfold")
-        if _may_name_private(request) and (named := self._named_in(request)):
+        if _may_name_private(request) and (named := list(dict.fromkeys(_private_spellings(request, self._starts)))):
             self._announced.add(key)
             self._server.tell_supervisor("begin_call", key, named)
-
-    def _named_in(self, request: bytes) -> list[str]:
-        return list(dict.fromkeys(_private_spellings(request, with_tmp=bool(self._server.enforcement.tmp))))
 
     def note(self, event: Event) -> None:
         """A refusal is put down to every call in flight. Folded repeats come late, and were told the first time."""
@@ -102,24 +103,29 @@ class CallPaths:
         return list({event["path"]: event for event in events}.values())
 
     def _is_within_reach(self, path: str) -> bool:
-        has_its_own = (own := self._server.on_host(path)) != path and os.path.lexists(own)
+        has_its_own = (own := self._stand_ins.on_host(path)) != path and os.path.lexists(own)
         return has_its_own or is_under(path, [*self._opened, *self._confinement.hidden])
 
     def _places_of_private_files(self, answer: bytes) -> Iterator[str]:
-        confinement, tmp = self._confinement, self._server.enforcement.tmp
-        # Searching a large answer for /tmp takes longer than asking whether the server has put anything there.
-        with_tmp = tmp is not None and (len(answer) < _KEPT_OF_REQUEST or self._has_used(tmp))
-        for name in dict.fromkeys(islice(_private_spellings(answer, with_tmp=with_tmp), _MAX_PATHS)):
-            is_in_home = name[0] == "~"
-            path = confinement.home + name[1:] if is_in_home else self._server.on_host(name)
-            is_private = path not in (name, tmp) and not is_under(path, confinement.home_links)
-            if is_private and os.path.lexists(path):
-                until = "" if is_in_home else ", until the server exits"
+        # Searching a large answer takes longer than asking whether the server has put anything in its /tmp.
+        is_searched = len(answer) < _KEPT_OF_REQUEST or self._has_used_tmp()
+        starts = [start for start in self._starts if is_searched or start != "/tmp"]
+        for name in dict.fromkeys(islice(_private_spellings(answer, starts), _MAX_PATHS)):
+            path = self._stand_ins.on_host(self._server.enforcement.home + name[1:] if name[0] == "~" else name)
+            is_private = is_under(os.path.dirname(path), [self._confinement.home, *self._stand_ins.folders.values()])
+            if (
+                is_private
+                and path != name
+                and not is_under(path, self._server.enforcement.home_links)
+                and os.path.lexists(path)
+            ):
+                until = "" if is_under(path, [self._confinement.home]) else ", until the server exits"
                 yield f"The server's {_quoted(name)} is in its private folder. It is really at {_quoted(path)}{until}."
 
-    def _has_used(self, tmp: str) -> bool:
-        with contextlib.suppress(OSError), os.scandir(tmp) as entries:
-            return any(f"/tmp/{entry.name}" not in self._server.enforcement.real_in_tmp for entry in entries)
+    def _has_used_tmp(self) -> bool:
+        if tmp := self._stand_ins.folders.get("/tmp"):
+            with contextlib.suppress(OSError):
+                return any(self._stand_ins.on_host(f"/tmp/{name}") == f"{tmp}/{name}" for name in os.listdir(tmp))
         return False
 
 
@@ -137,15 +143,15 @@ def _quoted(path: str) -> str:
 
 def _may_name_private(wire: bytes) -> bool:
     """A quick test, which most messages fail."""
-    return b"/tmp" in wire or b"~" in wire or b"$" in wire
+    return b"/tmp" in wire or b"/." in wire or b"~" in wire or b"$" in wire
 
 
-def _private_spellings(wire: bytes, *, with_tmp: bool) -> Iterator[str]:
-    """The paths in a message that the server would take for its private folders. Each starts with `~/` or `/tmp`."""
-    for start in ("/tmp", *_HOME_SPELLINGS)[not with_tmp :]:
-        for name in _paths_after(wire, start.encode()):
-            path = os.path.normpath(name if start == "/tmp" else f"~/{name[len(start) :]}")
-            if (path.startswith("~/") or is_under(path, ["/tmp"])) and "\0" not in path:
+def _private_spellings(wire: bytes, starts: list[str]) -> Iterator[str]:
+    """The paths in a message that begin with one of `starts`. Every spelling of the home becomes `~`."""
+    for start in starts:
+        for name in _paths_after(wire, os.fsencode(start)):
+            path = os.path.normpath(f"~/{name[len(start) :]}" if start in _HOME_SPELLINGS else name)
+            if (path.startswith("~/") or is_under(path, [start.removesuffix("/.")])) and "\0" not in path:
                 yield path
 
 

@@ -14,7 +14,7 @@ from mcpguard import folders
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
 from mcpguard.network import settings as network
-from mcpguard.paths import is_under, remove_folder, trace
+from mcpguard.paths import is_under, trace
 from mcpguard.sandbox import homes, protect
 from mcpguard.sandbox.environment import CleanEnvironment, clean_environment
 from mcpguard.sandbox.profile import Profile, load_profile
@@ -52,7 +52,6 @@ class Confinement(NamedTuple):
     own_links: list[str]
     real_home: str
     home: str
-    home_links: dict[str, str]
     saved_in_home: tuple[str, ...]
     scratch: str
     ungranted: list[str]
@@ -106,15 +105,9 @@ def plan_confined(
     has_real_home = is_under(real_home, [*read, *write])
     # Hosts start us without a shell, and the server would take a `~` for its private home.
     argv = [program.argv[0], *map(_with_real_home, program.argv[1:])]
-    grants_as_typed = [*grants.read, *grants.write, *read, *write, *_in_home(profile)]
     scratch = homes.make_scratch()
-    try:
-        home_links = {} if has_real_home else homes.link_grants(own_home, real_home, grants_as_typed)
-        places = (real_home if has_real_home else own_home), own_home, homes.temp_in(scratch), cwd
-        environment = clean_environment(program, grants, *places, untrusted=[cwd, *untrusted])
-    except OSError as error:
-        remove_folder(scratch)
-        raise GuardError(f"cannot prepare the server's private home: {error}") from None
+    places = (real_home if has_real_home else own_home), own_home, homes.temp_in(scratch), cwd
+    environment = clean_environment(program, grants, *places, untrusted=[cwd, *untrusted])
     env = environment.variables | {name: _with_real_home(value) for name, value in environment.given.items()}
     confinement = Confinement(
         grants=grants,
@@ -135,7 +128,6 @@ def plan_confined(
         own_links=own_links,
         real_home=real_home,
         home=own_home,
-        home_links=home_links,
         saved_in_home=homes.saved_names(own_home),
         scratch=scratch,
         ungranted=[
@@ -233,10 +225,6 @@ def _system_paths(profile: Profile, grants: Grants) -> list[str]:
     logins = [path for path in _GLOBAL_NPM_SETTINGS if os.access(path, os.R_OK)]
     logins = [path for path in logins if protect.holds_registry_login(Path(path).read_bytes())]
     return [each for path in paths for each in _all_but(path, logins)]
-
-
-def _in_home(profile: Profile) -> list[str]:
-    return list(filter(os.path.exists, (os.path.expanduser(path) for path in profile.read if path.startswith("~"))))
 
 
 def _own_paths(guarded: Sequence[str], read: list[str], write: list[str]) -> tuple[list[str], list[str], list[str]]:

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcpguard import folders
-from mcpguard.paths import is_under, link_target, remove_folder, trace
+from mcpguard.paths import link_target, remove_folder, trace
 from mcpguard.sandbox import channel
+from mcpguard.sandbox.stand_ins import StandIns
 
 if TYPE_CHECKING:
     from mcpguard.sandbox.plan import Plan
@@ -63,10 +64,11 @@ class Enforcement(NamedTuple):
     """The same for the log."""
     hides_ungranted: bool = False
     """Whether a path that is not granted seems not to exist, rather than to be denied."""
-    tmp: str | None = None
-    """The private folder that the server finds at /tmp, if any."""
-    real_in_tmp: tuple[str, ...] = ()
-    """The entries of /tmp that are the real ones even so."""
+    home: str = ""
+    """The server's `~`."""
+    stand_ins: StandIns = StandIns()
+    home_links: Mapping[str, str] = {}
+    """The links from the private home to the user's files."""
 
 
 class Server:
@@ -122,12 +124,6 @@ class Server:
         if self.plan.confinement:
             remove_folder(self.plan.confinement.scratch)
 
-    def on_host(self, path: str) -> str:
-        """Where the file is that the server finds at `path`."""
-        tmp = self.enforcement.tmp
-        is_private = tmp and is_under(path, ["/tmp"]) and not is_under(path, self.enforcement.real_in_tmp)
-        return f"{tmp}{path[4:]}" if is_private else path
-
     def resolve(self, path: str) -> str | None:
         """An absolute path with its symlinks resolved as the server would see them."""
         try:
@@ -138,4 +134,4 @@ class Server:
     def _link_target(self, path: str) -> str | None:
         if path.startswith("/proc/"):
             raise ValueError("where /proc leads depends on who looks")
-        return link_target(self.on_host(path))
+        return link_target(self.enforcement.stand_ins.on_host(path))

@@ -113,7 +113,8 @@ def test_shell_injection_meets_a_rule_and_then_the_sandbox(me):
     canary = me.folder / "canary"
     call = ["call", "shell", json.dumps({"word": f"a; echo stolen > {canary}"})]
     assert "Refused by mcpguard" in me.mcpguard(*call, "-p", "policy.yaml", "--no-sandbox", *SERVER).stdout
-    assert (me.mcpguard(*call, *SERVER).stdout, canary.exists()) == ("done\n", False)
+    confined = me.mcpguard(*call, *SERVER).stdout
+    assert (confined.startswith("done\n"), f"`--write {canary}`" in confined, canary.exists()) == (True, True, False)
     assert (me.mcpguard(*call, "--no-sandbox", *SERVER).stdout, canary.exists()) == ("done\n", True)
 
 

@@ -147,6 +147,7 @@ def test_cpythons_own_file_tests_fail_no_more_than_outside(box):
         box.make({f"{place}/": ""})
         settings |= {"runtime": [python.parent.parent], "write": [place], "cwd": place, "timeout": 280}
         result = box.run(os.path.realpath(python), "-B", "-c", RUN_SUITES, SUITES, **settings)
+        assert result.status == 0, result.stderr
         return json.loads(result.lines[-1])
 
     (ran_inside, inside), (ran_outside, outside) = run("inside"), run("outside", confined=False)

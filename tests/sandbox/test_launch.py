@@ -35,7 +35,7 @@ def test_the_home_is_private_and_persists_and_the_temp_folder_does_not(box):
     )
     result = box.shell("cat ~/.file ~/real; ls -A $TMPDIR | grep locked; echo $HOME")
     assert result.lines[:-1] == ["kept"]
-    assert result.lines[-1] == result.home
+    assert result.lines[-1] == (str(box.account.home) if box.has_mounts else result.home)
     assert not (box.account.home / ".file").exists()
     assert not list((box.account.home / ".local/share/mcpguard/tmp").iterdir())
 

@@ -63,7 +63,11 @@ def test_a_write_that_a_call_names_is_at_that_path_or_fails_and_says_why(box, in
     home = box.account.home
     box.make({"home/notes/": ""})
     places = {"~/report.md": home / "report.md", "~/.report": home / ".report", str(in_tmp): in_tmp}
-    places |= {"$HOME/.other": home / ".other", f"{home}/whole.md": home / "whole.md"}
+    places |= {
+        "$HOME/.other": home / ".other",
+        f"{home}/whole.md": home / "whole.md",
+        f"{home}/.whole": home / ".whole",
+    }
     with shell_server(box, "--write", home / "notes") as call:
         for spelled, path in places.items():
             for _ in range(2):  # a repeat is told too
@@ -198,9 +202,12 @@ def test_the_filesystem_server_moves_a_file_between_grants(box):
 
 
 def test_the_filesystem_server_on_a_home_that_is_not_granted_says_so(my_box):
+    # It compares paths as text, and without mounts its `~` is not at the user's path.
+    path = "~/notes/new" if my_box.has_mounts else f"{my_box.account.home}/notes/new"
+
     def create(grant, served):
         server = ["--write", grant, "--", program("mcp-server-filesystem"), served]
-        call = ["call", "create_directory", json.dumps({"path": "~/notes/new"})]
+        call = ["call", "create_directory", json.dumps({"path": path})]
         return my_box.account.mcpguard(*call, *server, env=TIERS[my_box.tier])
 
     my_box.make({"home/notes/": "", "home/other/": ""})

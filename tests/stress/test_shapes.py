@@ -56,7 +56,7 @@ def test_nesting_passes_up_to_the_limit_and_is_refused_past_it(me):
 
 @pytest.mark.parametrize(
     ("unit", "megabytes", "bytes_per_byte"),
-    [(b"0,", 16, 12), (b"{},", 8, 40), (b"1.5,", 8, 50), (b'"ab",', 8, 30), (nested(100) + b",", 4, 60)],
+    [(b"0,", 8, 12), (b"{},", 3, 40), (b"1.5,", 6, 50), (b'"ab",', 8, 30), (nested(100) + b",", 4, 60)],
     ids=["integers", "objects", "fractions", "strings", "lists"],
 )
 def test_a_line_of_tiny_values_takes_memory_in_step_with_its_size(me, unit, megabytes, bytes_per_byte):
@@ -72,7 +72,7 @@ def test_a_line_of_tiny_values_takes_memory_in_step_with_its_size(me, unit, mega
 def test_a_line_whose_values_would_take_too_much_memory_is_refused(me):
     with CappedHost(me, cap=4 * CAP) as host:
         host.play_result(b"[%b0]" % (b"0," * (32 * MEGABYTE - 100)))
-        assert "so many values" in words_of(host.receive())
+        assert "250 MB of memory" in words_of(host.receive())
         assert words_of(host.call("echo")) == "done"
 
 

@@ -29,25 +29,33 @@ def bound(confinement: Confinement) -> dict[str, bool]:
     return mounts
 
 
-def command(program: str, confinement: Confinement, files: FileRules, user: tuple[int, int]) -> list[str | bytes]:
-    """An argument in bytes stands for a descriptor with that content."""
+def shown_closed(confinement: Confinement, cwd: str) -> list[str]:
+    """Folders that must not seem to be missing. The supervisor refuses what the server tries there, and says why."""
+    return [cwd, *filter(os.path.isdir, confinement.ungranted)]
+
+
+def command(
+    program: str, confinement: Confinement, files: FileRules, made_up: list[str], user: tuple[int, int]
+) -> list[str | bytes]:
+    """`made_up` are folders in the home that only lead to mounts. An argument in bytes stands for a descriptor."""
     words: list[str | bytes] = [program, *ISOLATION, "--uid", str(user[0]), "--gid", str(user[1])]
     words += ["--proc", "/proc", "--dev", "/dev", "--size", str(confinement.limits.memory), "--tmpfs", "/dev/shm"]
     if confinement.profile.namespaces and not os.getuid():
         # A nested sandbox writes its own id maps. The rest of /proc is the host's very own, and root could change it.
         shared = [entry.path for entry in os.scandir("/proc") if not (entry.name.isdecimal() or entry.is_symlink())]
         words += [word for path in shared for word in ("--ro-bind-try", path, path)]
-    if files["tmp"]:
-        words += ["--bind", files["tmp"], "/tmp"]
     mounts = bound(confinement)
-    for path, is_writable in mounts.items():
-        words += [_bind_option(path, is_writable), path, path]
+    steps = {path: [_bind_option(path, is_writable), path, path] for path, is_writable in mounts.items()}
+    steps |= {seen: ["--bind", folder, seen] for seen, folder, _ in files["stand_ins"]}
+    # What is made on the way to a mount must not stay behind in the private home.
+    steps |= {path: ["--tmpfs", path] for path in made_up}
+    words += [word for path in sorted(steps, key=lambda path: path.split("/")) for word in steps[path]]
+    in_home = [path for seen, _, real in files["stand_ins"] if seen != "/tmp" for path in real]
     for link, target in confinement.links.items():
-        words += [] if is_under(link, [*mounts, "/proc"]) else ["--symlink", target, link]
+        words += [] if is_under(link, [*mounts, "/proc"]) or link in in_home else ["--symlink", target, link]
     for path, text in files["generated"].items():  # the supervisor answers for their content
         words += [] if is_under(path, mounts) else ["--file", text.encode(), path]
-    # These must not seem to be missing: the supervisor refuses what the server then tries, and says why.
-    for path in (files["cwd"], *filter(os.path.isdir, confinement.ungranted)):
+    for path in shown_closed(confinement, files["cwd"]):
         words += [] if is_under(path, [*mounts, "/proc", "/dev"]) else ["--dir", path]
     return [*words, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", *_HOLDER]
 

@@ -10,6 +10,7 @@ from mcpguard.sandbox.linux.supervisor.events import Events
 from mcpguard.sandbox.linux.supervisor.protection import Protection, is_repository_with_settings
 from mcpguard.sandbox.linux.supervisor.syscalls import Denial
 from mcpguard.sandbox.linux.supervisor.view import NAMELESS, View
+from mcpguard.sandbox.stand_ins import is_own_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,11 +29,15 @@ class FileAccess:
 
     def __init__(self, files: "FileRules", view: View, events: Events, catch_up: Callable[[], None]) -> None:
         self._files, self._view, self._events, self._catch_up = files, view, events, catch_up
-        self._home, self._tmp = files["home"], files["tmp"]
+        self._home = files["home"]
+        self._users_folders = {folder: seen for seen, folder, _ in files["stand_ins"]} | {
+            self._home: files["real_home"]
+        }
         private = dict.fromkeys((self._home, files["scratch"], *(["/dev/shm"] * view.has_mounts)), PRIVATE)
         private |= dict.fromkeys(files["storage"], PRIVATE)
         closed = dict.fromkeys([*files["hidden"], self.staging], OURS)
-        closed |= {self._tmp + path[4:]: OURS for path in files["real_in_tmp"] if self._tmp}
+        # The mount points in the folders that stand in for the user's.
+        closed |= {folder + path[len(seen) :]: OURS for seen, folder, real in files["stand_ins"] for path in real}
         grants = [*files["read"], *files["write"]]
         system = {
             path: GRANTED if is_under(path, grants) and not is_under(path, files["hidden"]) else SYSTEM
@@ -41,7 +46,7 @@ class FileAccess:
         self._readable = system | private | dict.fromkeys(grants, GRANTED) | closed
         self._writable = private | dict.fromkeys(files["write"], GRANTED) | closed
         self._writable |= dict.fromkeys(files["read_only"], OURS)
-        ours = [*files["hidden"], *files["read_only"], *files["routes"], *private, *files["links"]]
+        ours = [*closed, *files["read_only"], *files["routes"], *private, *files["links"]]
         ours += [f"{files['scratch']}/{name}" for name in os.listdir(files["scratch"])]
         self._routes = {above for path in ours for above in lineage(path)}
         self._outermost = {path for path in files["write"] if not is_under(os.path.dirname(path), files["write"])}
@@ -58,7 +63,7 @@ class FileAccess:
     # The paths that calls name
 
     def begin_call(self, key: int, named: list[str]) -> None:
-        """`named` start with `~` or `/tmp`. The caller means the real ones, so no private folder takes those writes."""
+        """`named` lie in `~` or /tmp. The caller means the real ones, so no private folder takes those writes."""
         paths = [self._home + path[1:] if path[0] == "~" else self._view.on_host(path) for path in named]
         self._named_by_calls[key] = set(paths)
         # A command that the call starts may write after the call has ended.
@@ -111,15 +116,13 @@ class FileAccess:
             self.note_missing(folder, is_listed=True)
 
     def _is_meant_for_the_user(self, path: str, writing: bool, is_folder: bool) -> bool:
-        if path in (self._home, self._tmp):
+        if path in self._users_folders:
             return not writing  # it would look like the user's folder, emptied
         if not writing:
             return False
         if path.startswith(f"{self._home}/"):
             name = path[len(self._home) + 1 :].partition("/")[0]
-            own = self._files["home_names"]
-            # A journal or a draft has its file's name and a suffix.
-            if name[0] != "." and name not in own and not name.startswith(tuple(f"{x}{s}" for x in own for s in "-.")):
+            if not is_own_name(name, self._files["saved_in_home"]):
                 return True
         return self._is_named(path) or (path in self._named_earlier and not is_folder)
 
@@ -190,9 +193,10 @@ class FileAccess:
     # Wording
 
     def as_the_user_means(self, path: str) -> str:
-        if is_under(path, [self._home]):
-            return self._files["real_home"].rstrip("/") + path[len(self._home) :]
-        return "/tmp" + path[len(self._tmp) :] if self._tmp and is_under(path, [self._tmp]) else path
+        for folder, users in self._users_folders.items():
+            if path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", "/"):
+                return users.rstrip("/") + path[len(folder) :]
+        return path
 
     def refusal(
         self,

@@ -53,7 +53,7 @@ def _restrict_paths(walls: "Walls") -> None:
     paths = walls["files"]
     for path in (*paths["system"], *paths["storage"], *paths["read"], *paths["write"], *walls["private"]):
         _allow(ruleset, path, _EXECUTE | _READ_FILE)  # executing takes both
-    for path in walls["private"]:
+    for path in paths["temp"]:
         _allow(ruleset, path, _MAKE_SOCKET)
     for path in ("/dev/pts", "/dev/tty", *["/proc"] * walls["namespaces"]) if has_mounts else ():
         _allow(ruleset, path, files & _ON_FILES)

@@ -51,7 +51,7 @@ class Dispatcher:
         ours = namespaces.own_processes if namespaces else set()
         handlers: Handlers = {
             **Opens(walls, view, access, umasks, events).handlers,
-            **Entries(view, access, umasks, numbers["renameat2"]).handlers,
+            **Entries(view, access, umasks, walls).handlers,
             **Metadata(walls, view, access).handlers,
             **Lookups(view, access).handlers,
             **ResourceMonitor(walls, loop, ours, disk, stop=self._stop, before_fork=umasks.forget).handlers,

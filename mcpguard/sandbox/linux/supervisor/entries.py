@@ -6,12 +6,17 @@ import socket
 import stat
 import sys
 
+from mcpguard.paths import is_under
 from mcpguard.sandbox.linux.supervisor import kernel
 from mcpguard.sandbox.linux.supervisor.access import PRIVATE, FileAccess
 from mcpguard.sandbox.linux.supervisor.kernel import AT_FDCWD
 from mcpguard.sandbox.linux.supervisor.syscalls import Denial, Handlers, Syscall, failure
 from mcpguard.sandbox.linux.supervisor.umasks import Umasks
 from mcpguard.sandbox.linux.supervisor.view import NAMELESS, View
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mcpguard.sandbox.linux.supervisor.orders import Walls
 
 _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = 0x200, 0x400
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
@@ -46,8 +51,9 @@ class _Entry:
 
 
 class Entries:
-    def __init__(self, view: View, access: FileAccess, umasks: Umasks, renameat2: int) -> None:
-        self._view, self._access, self._umasks, self._renameat2 = view, access, umasks, renameat2
+    def __init__(self, view: View, access: FileAccess, umasks: Umasks, walls: "Walls") -> None:
+        self._view, self._access, self._umasks = view, access, umasks
+        self._renameat2, self._temp = walls["filter"]["numbers"]["renameat2"], walls["files"]["temp"]
         self.handlers: Handlers = {
             "mkdir": lambda call: self._mkdir(call, AT_FDCWD, *call.arguments[:2]),
             "mkdirat": lambda call: self._mkdir(call, call.integer(0), *call.arguments[1:3]),
@@ -186,7 +192,7 @@ class Entries:
         kernel.syscall(self._renameat2, folder, os.fsencode(name), target.folder, os.fsencode(target.spelled), flags)
 
     def _bind(self, call: Syscall) -> None:
-        """Landlock lets the server make a socket in its private folders only, so a swapped path gains nothing."""
+        """Landlock lets the server make a socket in its temp folder only, so a swapped path gains nothing."""
         address = call.read(call.arguments[1], min(max(call.integer(2), 0), _MAX_SOCKET_ADDRESS))
         path = os.fsdecode(address[2:].partition(b"\0")[0])
         if int.from_bytes(address[:2], sys.byteorder) != socket.AF_UNIX or not path:
@@ -194,7 +200,8 @@ class Entries:
         with _Entry(self._view, call, AT_FDCWD, path) as entry:
             if self._view.is_visible(entry.path):
                 raise failure(errno.EADDRINUSE)
-            if self._access.check_new(entry.path) == PRIVATE:
+            self._access.check_new(entry.path)
+            if is_under(entry.path, self._temp):
                 return call.proceed()
             self._umasks.adopt(call)
             with call.borrow_socket(call.integer(0)) as theirs:

@@ -40,7 +40,7 @@ class Opens:
         files = walls["files"]
         self._generated, self._devices, self._may_nest = files["generated"], files["devices"], walls["namespaces"]
         self._named = {*files["read"], *files["write"]}
-        self._stand_ins = (files["home"], files["tmp"])
+        self._stand_ins = {files["home"], *(folder for _, folder, _ in files["stand_ins"])}
         self._terminals: dict[str, int] = {}
         self._waiting = threading.Semaphore(_MAX_WAITING)
         creating = os.O_CREAT | os.O_WRONLY | os.O_TRUNC

@@ -2,6 +2,8 @@
 
 from typing import Any, TypedDict
 
+from mcpguard.sandbox.stand_ins import StandIn
+
 Event = dict[str, Any]
 
 
@@ -43,16 +45,15 @@ class FileRules(TypedDict):
     real_home: str
     home: str
     """The private one."""
-    home_names: list[str]
-    """The names without a leading dot that the private home takes."""
+    saved_in_home: list[str]
+    """The names like the user's own that it holds already."""
     scratch: str
     """Holds the folders that last for this run only."""
+    temp: list[str]
+    """Those in which the server binds sockets by itself. No grant is mounted below them."""
     links: dict[str, str]
     """Paths that always lead elsewhere, such as from the private home to a grant."""
-    tmp: str | None
-    """The folder that the server finds at /tmp, if that is not the real one."""
-    real_in_tmp: list[str]
-    """The entries of /tmp that are the real ones even so."""
+    stand_ins: list[StandIn]
     generated: dict[str, str]
     """The content of the files in /etc that we make up."""
     lock: str
@@ -64,7 +65,7 @@ class Walls(TypedDict):
     landlock_abi: int
     files: FileRules
     private: list[str]
-    """Where the server may bind and connect to Unix sockets."""
+    """Where the server may connect to Unix sockets."""
     filter: Filter
     mounts: Mounts | None
     netlink: bool

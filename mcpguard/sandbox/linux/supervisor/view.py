@@ -11,6 +11,7 @@ from mcpguard.paths import is_under, trace
 from mcpguard.sandbox.linux.supervisor import kernel, tree
 from mcpguard.sandbox.linux.supervisor.namespaces import Namespaces
 from mcpguard.sandbox.linux.supervisor.syscalls import Syscall, failure
+from mcpguard.sandbox.stand_ins import StandIns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,9 +27,9 @@ _OWN_MOUNTS = ("/proc/", "/dev/")
 class View:
     def __init__(self, walls: "Walls", namespaces: Namespaces | None) -> None:
         files = walls["files"]
-        self._links, self._tmp = files["links"], files["tmp"]
+        self._links = files["links"]
+        self.on_host = StandIns(files["stand_ins"]).on_host
         self._linked = tuple(f"{link}/" for link in self._links)
-        self._real_in_tmp = tuple(f"{path}/" for path in files["real_in_tmp"])
         self._may_chroot = walls["namespaces"]
         self.has_mounts = namespaces is not None
         self.root = os.open(f"/proc/{namespaces.init}/root" if namespaces else "/", os.O_PATH)
@@ -117,11 +118,6 @@ class View:
             os.close(handle)
             raise
         return NAMELESS if _is_nameless(path) else self.on_host(path.removesuffix(_DELETED)), handle
-
-    def on_host(self, path: str) -> str:
-        if self._tmp and (path + "/").startswith("/tmp/") and not (path + "/").startswith(self._real_in_tmp):
-            return self._tmp + path[4:]
-        return path
 
     def _as_spelled(self, path: str) -> str | None:
         """The real path if `path` crosses no symlink, which opening it will show. None if it has to be traced."""
