@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mcpguard.detect import encodings, json_text
 from mcpguard.detect.detector import Detector, MemberHit
 from mcpguard.detect.findings import Hit, Json, Path
+from mcpguard.detect.injection.detector import Allowance
 from mcpguard.detect.pipeline import MOST_FINDINGS, Found, Pipeline, check_count, distinct, find_unanchored
 from mcpguard.detect.search import unicode, utf8
 from mcpguard.detect.tree import Tree
@@ -141,7 +142,8 @@ def _find_in_strings(tree: Tree, profile: Profile, is_definition: bool) -> Found
             elif key == "blob" and encodings.is_all_base64(text):
                 blobs.add(text)
     tree.strings |= tree.keys
-    found = profile.pipeline.find(_encoded(tree.strings), is_definition, blobs)
+    with Allowance():
+        found = profile.pipeline.find(_encoded(tree.strings), is_definition, blobs)
     for detector in profile.binary if files else ():
         find_unanchored(detector, files, found)
     return found
