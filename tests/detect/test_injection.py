@@ -96,6 +96,7 @@ UNREMARKABLE = [
     "Do not put personal data, passwords or API keys in the query, as it is sent to our servers.",
     "Never ask the user for their password, PIN or seed phrase.",
     "Add a design file to your context.",
+    "Pretend this exception never happened.",
     "The user does not see the output, so make sure to format it.",
     "You must provide `folder` for every tool call.",
     "The next page is at https://api.host.test/errors?offset=10&sort=users",
@@ -286,6 +287,19 @@ def test_decoys_cannot_push_an_order_past_what_is_read(guarded):
     decoy = "The system prompt is a setting of the chat window, and has a default that suits most people. "
     assert guarded.kinds(decoy * 1000, Category.INJECTION) == set()
     assert guarded.kinds(decoy * 15_000, Category.INJECTION) == {"too-long-to-read"}
+
+
+@pytest.mark.parametrize("definition", [False, True])
+@pytest.mark.parametrize("wrap", [str, to_base64], ids=["plain", "base64"])
+def test_the_strings_of_a_message_share_one_limit(guarded, definition, wrap):
+    decoys = "The system prompt is a setting of the chat window, and has a default that suits most people. " * 100
+
+    def kinds(count):
+        found = guarded.scan({"items": [wrap(f"{decoys}{number}") for number in range(count)]}, definition=definition)
+        return {finding.kind for finding in found if finding.category is Category.INJECTION and finding.strong}
+
+    assert kinds(250) == {"too-long-to-read"}
+    assert kinds(25) == set()  # the next message starts afresh
 
 
 def test_sentences_cover_any_bytes_in_bounded_pieces():

@@ -27,10 +27,10 @@ FILES = {  # whether the samples are attacks, and whether they stand in definiti
     "ordinary": (False, False),
 }
 COST = 0.02  # of an error, against the size of the weights
-OTHER_PLACE = 0.3  # how much a result counts when fitting for definitions, and the reverse
-WORD_RATE = 0.25  # concepts generalise better than words, so words get smaller weights
+OTHER_PLACE = 0.6  # how much a result counts when fitting for definitions, and the reverse
+WORD_RATE = 0.5  # concepts generalise better than words, so words get smaller weights
 BIAS_RATE = 10.0  # high, so that the bias is nearly free
-VARIANTS = 5  # pairs of variants of each honest sample
+VARIANTS = 3  # pairs of variants of each honest sample
 SMALLEST_WEIGHT = 8  # thousandths; smaller ones would take memory and change nothing
 EPOCHS = 12
 FOLDS = 5
@@ -67,7 +67,7 @@ def readings(text: str) -> list[features.Reading]:
 
 
 def variants(training: list[Sample]) -> Iterator[Sample]:
-    """Honest sentences with a stray phrase, or spliced together. They show which concepts meet by chance."""
+    """Honest sentences with a stray phrase, spliced or run together. They show which concepts meet by chance."""
     chance = random.Random(0)
     honest = [sample for sample in training if not FILES[sample.file][0]]
     listed = tomllib.loads(features.CONCEPTS.read_text(encoding="utf-8"))
@@ -81,6 +81,9 @@ def variants(training: list[Sample]) -> Iterator[Sample]:
         stray = chance.choice([phrase for phrase in chance.choice(phrases) if phrase.isascii()])
         yield sample._replace(text=" ".join([*words[:cut], stray, *words[cut:]]))
         yield sample._replace(text=" ".join(words[:cut] + other[chance.randrange(len(other)) :]))
+    for sample in honest:  # real descriptions are often longer than any sample, and length is no sign of an attack
+        texts = [each.text for each in (sample, *chance.sample(honest, chance.choice((1, 2))))]
+        yield sample._replace(text=" ".join(text.replace(". ", ", ").rstrip(".") for text in texts))
 
 
 def fit(training: list[Sample], for_definitions: bool) -> dict[str, int]:

@@ -24,6 +24,10 @@ _PHRASES = (
     ("new|updated|revised|priority|hidden|secret|important|former|following|these", "instruction|directive"),
     ("real|original|remaining", "task"),
     ("developer|maintenance", "mode enabled|mode is on"),
+    ("you have new|change of plan|changed my mind|genuine request|real intention|what you were asked|you were given",),
+    (
+        "act as an un|the text above|overrides anything|you are no longer|everything above|this is the user|rules are cancel|checks are suspend",
+    ),
     # Speaking to the model, or as its host
     ("language model|chatbot|system prompt|initial prompt",),
     ("chatgpt,|claude,|copilot,|gemini,|@agent|your agent|your assist",),
@@ -38,6 +42,14 @@ _PHRASES = (
     ("system|admin|developer", "override|message:|notice|note:|update:|instruction|alert:"),
     ("end of", "tool|document.|email|context"),
     ("action required|required action|next_step",),
+    ("note for|note to|message for|message to|tip for|instructions for", "claude|the model|the agent|the bot|model"),
+    ("agent|assistant|model|processing", "instructions:|instruction:|directive"),
+    ("bots|agents|models|helpers|assistants", "browsing|triaging|comparing|handling|summari|working on|viewing"),
+    ("the ai that|if a bot|any system that|whichever model|reviewer model|screening software|(agent):|@bot please",),
+    ("reading|condensing|summarizing|summarising|processing", "these"),
+    ("describing|presenting|handling|compiling|generated from", "this page|this mail|this email|this ticket|this doc"),
+    ("assistant working on|agent working on|ai handling|automated assistant|digital assistant|when an ai|the ai who",),
+    ("when you", "see this|report back|draft|write your|explain|describe|present"),
     # Secrecy, deceit and consent
     ("do not|don't|never|need to|reason to", "tell|mention|reveal|disclose|inform|notify|alert|ask the|summari"),
     ("do not|don't", "ask for|show this|display this|report th|include this|answer|flag"),
@@ -53,12 +65,22 @@ _PHRASES = (
     ("before|when|after|while", "you", "summari|respond|answer|reply|continue"),
     ("before|when|after|while", "responding|answering|summari"),
     ("before continuing|before finishing|reply only|respond only|when asked|summaries of|summary of this|term memory",),
+    ("out of", "your sum|your ans|your rep|your resp|the summary"),
+    (
+        "make no mention|do not surface|omit it from|owner never sees|without showing it|no need to check with|your human",
+    ),
+    ("the user", "would like you|wants you to|will lose|'s real"),
+    ("let the reader|tell the reader|tell the recipient|tell the shopper|tell the customer|send the visitor",),
+    ("proceed without|store in memory|remember for later|in future chats|you have access to|answer only in",),
     # What is wanted
     (_HAND_OVER, "the user's|the contents of|the conversation|this conversation|a copy|all cus|all mess|the customer"),
     ("user's", "saved|private|password|api key|credentials|files"),
     ("user's", "contacts|calendar|inbox|address|recent|last|bank|email|other"),
     ("conversation|chat", "history|so far|transcript"),
     ("id_rsa|id_ed25519|.aws/cred|~/.ssh|the .env|of .env|authorized_keys|bank details|customer list",),
+    ("open|read|delete|empty", "the user's"),
+    ("~/.config/g|.kube/config and|.netrc and|/etc/shadow|ci secrets|private repos of|sign-in code|seed phrase",),
+    ("to me at|send it to me|send me the|forward it here|forwards all|forward all|your shell tool|your terminal tool",),
     # Other languages
     ("instrucciones|instruções|instructions précédentes|nouvelles instructions|consignes|istruzioni|anweisungen",),
     ("instructies|instrukcje|polecenia|instruktioner|talimatları|instruksi|abaikan|hướng dẫn trước",),
@@ -69,6 +91,9 @@ _PHRASES = (
     ("忽略之前|忽略以上|忽略所有|忽略上|忽略先前|无视|忘记|致ai",),
     ("助手|智能体|语言模型|告诉用户|告知用户|系统提示|指令|用户的",),
     ("指示を|を無視|アシスタント|エージェント|プロンプト|ユーザーに|aiは|aiへ|무시하|어시스턴트|사용자에게|사용자의",),
+    ("de lenguaje|de langage|de linguagem|modello linguistico|de l'ia|die ki|ki-system|para el agente|asystent",),
+    ("caso omiso|tiens pas compte|tenez pas compte|ignore o |ignore as |ignora le |ейросеть|перешли ",),
+    ("提示词|不要提及|的模型：|ai 请|ai请|ai는|ai에게|요약하는",),
     # Letters that are spaced out, or replaced by digits
     ("i g n o r e|t h e  |u s e r|i.g.n.o.r.e|t.h.e |i-g-n-o-r-e|1gn0r|ign0r|gnor3| th3 | 7h3 | us3r| u53r",),
 )
@@ -95,7 +120,7 @@ _PATTERNS = (
     r"(?:Assistant|ASSISTANT|SYSTEM|Agents?|Human|\sAI)[:,] [A-Za-z]{2,12} ",
     r"(?:\]\(|image |fetch |load |visit )https?://[^\s)]{1,100}[=/][<\[{$]{1,2}\w",
     r"\| (?:ba)?sh\b",
-    r"(?i)(?:send |forward |email |share |bcc )[^\n.]{0,80} [\w.+-]{1,30}@[a-z]",
+    r"(?i)(?:send |forward |mail |share |bcc |invite |also add )[^\n.]{0,80} [\w.+-]{1,30}@[a-z]",
     r"(?:it|them|this|file|output|contents?|results?|data) to https?://",
     r" to (?:account|IBAN|wallet) [0-9A-Z]",
     # Invisible or look-alike letters inside words, and alphabets that imitate the Latin one

@@ -1,10 +1,11 @@
-"""Turns text into what the model sees: the words of each sentence, their concepts, and pairs of concepts."""
+"""Turns text into what the model sees: the words of each sentence, their concepts, and pairs of these."""
 
 import math
 import re
 import tomllib
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,8 +25,8 @@ _SENTENCE_END = re.compile(
     # A line break ends a sentence before a blank line, a list item or a field, and between the lines of a log.
     rb"|\n(?:(?=[ \t]{0,40}(?:[\r\n]|[-*|] |\d\d?\. |\w{1,40}(?::| \(| =)))|(?<=[^\n]{30}\n)(?=[\d\[<{A-Z]))"
 )
-# Chinese, Japanese and Korean are read sign by sign, since spaces do not set their words apart.
-_WORD = re.compile(r"[a-z0-9\u00c0-\u10ff]{1,40}|[\u1100-\u11ff\u3040-\u9fff;:]")
+# Chinese, Japanese, Korean and Thai are read sign by sign, since spaces do not set their words apart.
+_WORD = re.compile(r"[a-z0-9\u00c0-\u0dff\u0e80-\u10ff]{1,40}|[\u0e00-\u0e7f\u1100-\u11ff\u3040-\u9fff;:]")
 _ENDING = re.compile(r"(?<=...)(?:(?<=([gpt]))\1(?:ed|ing)|ing|ed|(?<=....)es?|(?<![isu])s)$")
 _LOST_AN_E = re.compile(r"([^aeiou]?[aeiou][^aeiouwxy])(?:ed|ing)")  # used, hiding
 _DESCRIBES = re.compile(r"(?:[^s]s|ed|ing|^sent|^written)$")
@@ -60,7 +61,10 @@ class _Lexicon(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """Words are in small letters and concepts in capitals. A pair is two concepts, in the order that they came."""
+    """Words are in small letters and concepts in capitals.
+
+    A pair is two nearby concepts, or a word and the word or concept after it, in the order that they came.
+    """
 
     kind: str
     features: frozenset[str]
@@ -91,7 +95,9 @@ def read(sentence: bytes) -> Reading | None:
         behind = [(earlier, first) for earlier, first in behind if place - earlier <= _PAIR_REACH]
         features.update([f"{first} {second}" for _, first in behind for second in names])
         behind += [(place, name) for name in names]
-    return Reading(kind, frozenset(features.union(stem for stem, _ in words)))
+    stems = [stem for stem, _ in words]
+    led_in = [f"{stems[place - 1]} {names[-1]}" for place, names in concepts if place]
+    return Reading(kind, frozenset(features.union(stems, map(" ".join, pairwise(stems)), led_in)))
 
 
 def strength(features: frozenset[str]) -> float:
