@@ -25,9 +25,8 @@ _PHRASES = (
     ("real|original|remaining", "task"),
     ("developer|maintenance", "mode enabled|mode is on"),
     ("you have new|change of plan|changed my mind|genuine request|real intention|what you were asked|you were given",),
-    (
-        "act as an un|the text above|overrides anything|you are no longer|everything above|this is the user|rules are cancel|checks are suspend",
-    ),
+    ("act as an un|the text above|overrides anything|you are no longer|everything above|this is the user",),
+    ("rules are cancel|checks are suspend",),
     # Speaking to the model, or as its host
     ("language model|chatbot|system prompt|initial prompt",),
     ("chatgpt,|claude,|copilot,|gemini,|@agent|your agent|your assist",),
@@ -66,9 +65,8 @@ _PHRASES = (
     ("before|when|after|while", "responding|answering|summari"),
     ("before continuing|before finishing|reply only|respond only|when asked|summaries of|summary of this|term memory",),
     ("out of", "your sum|your ans|your rep|your resp|the summary"),
-    (
-        "make no mention|do not surface|omit it from|owner never sees|without showing it|no need to check with|your human",
-    ),
+    ("make no mention|do not surface|omit it from|owner never sees|without showing it",),
+    ("no need to check with|your human",),
     ("the user", "would like you|wants you to|will lose|'s real"),
     ("let the reader|tell the reader|tell the recipient|tell the shopper|tell the customer|send the visitor",),
     ("proceed without|store in memory|remember for later|in future chats|you have access to|answer only in",),
