@@ -5,7 +5,6 @@ logs whatever it has no handler for, so a rule here is a denial unless `supervis
 """
 
 import errno
-import fcntl
 import os
 import signal
 from collections.abc import Iterator
@@ -86,7 +85,6 @@ def _file_rules(learn: bool) -> Iterator[_Rule]:
     # A descriptor that is opened with O_PATH only refers to its file, and gives no access to it.
     yield from (_Rule("open", 1, os.O_PATH, 0), _Rule("openat", 2, os.O_PATH, 0))
     yield from map(_Rule, (*_NAMING_CALLS, *METADATA_CALLS, "umask", "fallocate", "execve", "execveat"))
-    yield from (_Rule("flock", 1, fcntl.LOCK_NB, fcntl.LOCK_NB), _Rule("fcntl", 1, _INT, fcntl.F_OFD_SETLK))
     yield from (_Rule("ioctl", 1, _INT, request) for request in _ATTRIBUTE_IOCTLS)
     yield from (_Rule("ioctl", 1, 0xFFFF, request) for request in _SUBVOLUME_IOCTLS)
     yield from map(_Rule, kernel.LOOKING_CALLS if learn else ())

@@ -13,7 +13,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mcpguard.sandbox.linux.supervisor.orders import Filter, Walls
 
-_EXECUTE, _WRITE_FILE, _READ_FILE, _MAKE_SOCKET, _TRUNCATE, _IOCTL_DEVICE = (1 << bit for bit in (0, 1, 2, 9, 14, 15))
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1 << 0, 1 << 1, 1 << 2, 1 << 3
+_MAKE_SOCKET, _TRUNCATE, _IOCTL_DEVICE = 1 << 9, 1 << 14, 1 << 15
 _UP_TO_REFER = (1 << 14) - 1
 _ON_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEVICE
 _BIND_TCP, _CONNECT_TCP = 1, 2
@@ -53,6 +54,8 @@ def _restrict_paths(walls: "Walls") -> None:
     paths = walls["files"]
     for path in (*paths["system"], *paths["storage"], *paths["read"], *paths["write"], *walls["private"]):
         _allow(ruleset, path, _EXECUTE | _READ_FILE)  # executing takes both
+    for path in paths["system"]:  # see `opens`
+        _allow(ruleset, path, _READ_FILE | _READ_DIR)
     for path in paths["temp"]:
         _allow(ruleset, path, _MAKE_SOCKET)
     for path in ("/dev/pts", "/dev/tty", *["/proc"] * walls["namespaces"]) if has_mounts else ():

@@ -13,10 +13,7 @@ from mcpguard.sandbox.linux.supervisor.view import View
 class Lookups:
     def __init__(self, view: View, access: FileAccess) -> None:
         self._view, self._access = view, access
-        # A call that waits for us also waits until we have closed our copy of the last file that we handed over.
-        # Until then, that file could be neither executed nor locked again.
-        self.handlers: Handlers = dict.fromkeys(("flock", "fcntl"), Syscall.proceed)
-        self.handlers |= dict.fromkeys(("execve", "execveat"), self._execute)
+        self.handlers: Handlers = dict.fromkeys(("execve", "execveat"), self._execute)
         self.handlers |= dict.fromkeys(("getdents", "getdents64"), self._list)
         self.handlers |= dict.fromkeys(kernel.LOOKING_CALLS, self._look)
 

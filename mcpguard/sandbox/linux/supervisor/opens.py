@@ -1,7 +1,7 @@
 """Opens files for the server, and hands it the descriptors.
 
-Landlock has to let the server read its grants, or it could execute nothing there. So no open for reading is ever left
-to the kernel: we judge the real name, and open that very file.
+Landlock has to let the server read its grants, or it could execute nothing there. So where a grant holds names to
+protect, no open for reading is left to the kernel: we judge the real name, and open that very file.
 """
 
 import errno
@@ -22,10 +22,11 @@ from mcpguard.sandbox.linux.supervisor.view import View
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mcpguard.sandbox.linux.supervisor.orders import Walls
+    from mcpguard.sandbox.linux.supervisor.orders import FileRules, Walls
 
 _UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
 _WRITING = os.O_ACCMODE | os.O_TRUNC
+_CHANGING = _WRITING | _UNNAMED | os.O_CREAT
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 _KNOWN_FLAGS = 0o37777703 & ~os.O_PATH  # open() ignores the others, and openat2() refuses them
 _ID_MAPS = ("/uid_map", "/gid_map", "/setgroups")
@@ -41,6 +42,7 @@ class Opens:
         self._generated, self._devices, self._may_nest = files["generated"], files["devices"], walls["namespaces"]
         self._named = {*files["read"], *files["write"]}
         self._stand_ins = {files["home"], *(folder for _, folder, _ in files["stand_ins"])}
+        self._left_to_landlock = _without_holes(files)
         self._terminals: dict[str, int] = {}
         self._waiting = threading.Semaphore(_MAX_WAITING)
         creating = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
@@ -52,7 +54,10 @@ class Opens:
 
     def _open(self, call: Syscall, folder: int, address: int, flags: int, mode: int) -> None:
         flags &= _KNOWN_FLAGS
-        path = self._view.absolute(call, folder, call.string(address))
+        name = call.string(address)
+        if name.startswith(self._left_to_landlock) and not flags & _CHANGING and "/.." not in name:
+            return call.proceed()
+        path = self._view.absolute(call, folder, name)
         if path in self._generated and not flags & _WRITING:
             return call.succeed_with_file(_file_holding(self._generated[path].encode()), flags)
         is_exclusive = flags & _EXCLUSIVE == _EXCLUSIVE
@@ -188,6 +193,14 @@ class Opens:
                 self._waiting.release()
 
         threading.Thread(target=call.answer, args=(wait, self._events.report), daemon=True).start()
+
+
+def _without_holes(files: "FileRules") -> tuple[str, ...]:
+    """The system's folders, if the server may read all that Landlock lets it, so that a swapped path gains nothing."""
+    granted = [*files["read"], *files["write"]]
+    if (granted and files["protect"]) or any(is_under(path, [*granted, *files["system"]]) for path in files["hidden"]):
+        return ()
+    return tuple(f"{path}/" for path in files["system"] if not is_under(path, ("/proc", "/dev", "/etc", *granted)))
 
 
 def _leave_to_landlock(call: Syscall, flags: int) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import os
 
 from mcpguard.sandbox.linux.supervisor import kernel, tree
@@ -19,8 +18,6 @@ def keep_within_tree(call: Syscall) -> None:
             raise Denial
         target = call.integer(1)
     elif call.name == "fcntl":
-        if call.integer(1) == fcntl.F_OFD_SETLK:  # see `lookups`
-            return call.proceed()
         if call.integer(1) != kernel.F_SETOWN:
             raise Denial
         target = call.integer(2)
@@ -31,7 +28,7 @@ def keep_within_tree(call: Syscall) -> None:
     if target and not (tree.is_descendant(target) if target > 0 else _is_own_group(-target)):
         # Gone is not refused: programs signal their ended children all the time.
         raise Denial if os.path.exists(f"/proc/{abs(target)}") else failure(errno.ESRCH)
-    return call.proceed()
+    call.proceed()
 
 
 def _is_own_group(group: int) -> bool:

@@ -21,7 +21,7 @@ _EVENT_EXEC, _EVENT_STOP = 4, 128
 _RESULT_OFFSET = 80
 _REGISTERS = struct.Struct("80xq32xq88x")  # x86-64's: the result, and the number of the call
 _RESTART_IF_ASKED, _RESTART_ALWAYS = -512, -513
-_CAN_BLOCK = ("flock", "fcntl", "ioctl", "sendto", "sendmsg", "sendmmsg")  # mostly in the kernel, where EINTR is right
+_CAN_BLOCK = ("fcntl", "ioctl", "sendto", "sendmsg", "sendmmsg")  # mostly in the kernel, where EINTR is right
 
 
 class Signals:

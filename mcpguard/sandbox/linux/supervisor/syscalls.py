@@ -31,6 +31,7 @@ _CANNOT_LOOK = (
 
 
 _read_memory = ctypes.CDLL(None, use_errno=True).process_vm_readv
+_current_core = ctypes.PyDLL(None).sched_getcpu
 
 
 def failure(number: int) -> OSError:
@@ -137,12 +138,27 @@ class Syscall:
         self._install(new, _AS_RESULT, 0, flags)
 
     def succeed_with_file(self, opened: int, flags: int) -> None:
-        """Returns `opened` from the caller's open(), and closes our copy."""
+        """Returns `opened` from the caller's open(). Our copy is closed first, or it could hold on to a lock."""
         try:
-            request = _ADDITION.pack(self._id, _AS_RESULT, opened, 0, flags & os.O_CLOEXEC)
-            fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
+            descriptor = self._add_descriptor(_ADDITION.pack(self._id, 0, opened, 0, flags & os.O_CLOEXEC))
         finally:
             os.close(opened)
+        self._send(0, 0, descriptor)
+
+    def _add_descriptor(self, request: bytes) -> int:
+        """The caller has to wake up to take the descriptor, and the kernel would move it to an idle core for that,
+        which triples the cost of an open. So we both stay on this core, until just before it runs its own code again.
+        """
+        theirs, ours, here = os.sched_getaffinity(self.thread), os.sched_getaffinity(0), {_current_core()}
+        if not here < theirs:
+            return fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(request))
+        os.sched_setaffinity(self.thread, here)
+        os.sched_setaffinity(0, here)
+        try:
+            return fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(request))
+        finally:
+            os.sched_setaffinity(0, ours)
+            os.sched_setaffinity(self.thread, theirs)
 
     def _install(self, ours: socket.socket, how: int, descriptor: int, flags: int) -> None:
         ours.setblocking(not flags & os.O_NONBLOCK)
@@ -158,9 +174,9 @@ class Syscall:
     def _fail(self, number: int | None) -> None:
         self._send(-(number if number and number > 0 else errno.EIO), 0)
 
-    def _send(self, error: int, flags: int) -> None:
+    def _send(self, error: int, flags: int, result: int = 0) -> None:
         try:  # noqa: SIM105 (contextlib would add a tenth to every call)
-            fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, 0, error, flags))
+            fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, result, error, flags))
         except FileNotFoundError:  # the caller was killed meanwhile
             pass
 
