@@ -5,8 +5,9 @@ from typing import TypeVar
 
 import anyio
 
+from mcpguard.app.invocation import Invocation
 from mcpguard.app.relay import relay
-from mcpguard.app.startup import Invocation, Setup, prepare, start_server
+from mcpguard.app.startup import Setup, prepare, start_server
 from mcpguard.errors import GuardError
 from mcpguard.protocol.wire import Object
 from mcpguard.transport.client import Client

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from mcpguard import diagnostics, folders
+from mcpguard.app.invocation import Invocation
 from mcpguard.errors import GuardError, UsageError
-from mcpguard.grants import Grants
 from mcpguard.identity import Identity
 from mcpguard.launch.parsing import parse_command
 from mcpguard.launch.programs import resolve_program
@@ -25,22 +25,6 @@ from mcpguard.sandbox.start import private_home, start_program
 
 if TYPE_CHECKING:
     from mcpguard.transport.peer import ServerPeer
-
-
-@dataclass(frozen=True)
-class Invocation:
-    """The flags and the server's command, as the user gave them."""
-
-    command: tuple[str, ...] = ()
-    url: str | None = None
-    policies: tuple[str, ...] = ()
-    grants: Grants = field(default_factory=Grants)
-    name: str | None = None
-    log_dir: Path | None = None
-    sandboxed: bool = True
-    learn: Path | None = None
-    header_env: tuple[str, ...] = ()
-    header_files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

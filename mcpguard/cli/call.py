@@ -6,7 +6,8 @@ from dataclasses import replace
 import click
 
 from mcpguard.app.client import converse
-from mcpguard.app.startup import Invocation, prepare
+from mcpguard.app.invocation import Invocation
+from mcpguard.app.startup import prepare
 from mcpguard.cli.options import guard_options, json_option, remote_options
 from mcpguard.cli.output import print_json
 from mcpguard.errors import GuardError, UsageError

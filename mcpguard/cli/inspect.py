@@ -3,7 +3,8 @@
 import click
 
 from mcpguard.app.client import converse
-from mcpguard.app.startup import Invocation, prepare
+from mcpguard.app.invocation import Invocation
+from mcpguard.app.startup import prepare
 from mcpguard.cli.options import guard_options, json_option, remote_options
 from mcpguard.cli.output import print_json, print_table
 from mcpguard.detect.findings import Category

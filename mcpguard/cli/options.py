@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from mcpguard.app.startup import Invocation
+from mcpguard.app.invocation import Invocation
 from mcpguard.cli import verbose_option
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants

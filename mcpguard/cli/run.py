@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from mcpguard.app.startup import Invocation, prepare, start_server
+from mcpguard.app.invocation import Invocation
 from mcpguard.cli.options import guard_options, remote_options
 from mcpguard.errors import UsageError
 from mcpguard.sandbox.start import choose_backend
@@ -23,6 +23,8 @@ def run(invocation: Invocation, learn: Path | None) -> None:
     gc.disable()  # start-up makes no garbage to speak of; `run_on_stdio` turns it on again
     # The backend prepares in the background while the policy loads.
     backend = choose_backend(confined=invocation.sandboxed) if invocation.command else None
+    from mcpguard.app.startup import prepare, start_server
+
     setup = prepare(replace(invocation, learn=learn and learn.absolute()))
     server = start_server(setup, backend)
     # These load while the server boots.

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from mcpguard.app.startup import Invocation, prepare
+from mcpguard.app.invocation import Invocation
+from mcpguard.app.startup import prepare
 from mcpguard.cli.options import guard_options
 from mcpguard.errors import UsageError
 from mcpguard.extras import require_extra

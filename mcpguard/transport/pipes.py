@@ -3,12 +3,8 @@
 import contextlib
 import fcntl
 import os
-import select
-import threading
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 
 import anyio
@@ -23,8 +19,6 @@ _PIPE_SIZE = 2**20
 _HIGH_WATER = 2**20
 # Reading pauses at the high-water mark, so only our own answers to a peer that never reads pile up this far.
 _MAX_BACKLOG = 32 * 2**20
-_REPLY_WAIT_MS = 1
-_LONGEST_TURN = 0.005  # seconds for which a quick exchange may keep the other tasks waiting
 
 
 def enlarge(fd: int) -> None:
@@ -52,78 +46,15 @@ async def read_messages(fd: int, inbox: Inbox, before: Callable[[], None] = lamb
 
 async def read_while(fd: int, take: Callable[[bytes], bool], size: Callable[[], int] = lambda: _FIRST_READ) -> bool:
     """Pass chunks to `take` until it returns False. At the end of the stream, pass an empty chunk and return False."""
-    reader = _Reader(take, size, anyio.CancelScope())
     wait: Callable[[], Awaitable[None]] = partial(anyio.wait_readable, fd)
-    _poller.add(fd, reader)
-    try:
-        with reader.scope:
-            while True:
-                try:
-                    await wait()
-                except PermissionError:  # epoll refuses regular files, which are always ready
-                    wait = anyio.lowlevel.checkpoint
-                _poller.serve()
-    finally:
-        _poller.discard(fd)
-    if reader.error:
-        raise reader.error
-    return reader.has_more
-
-
-@dataclass
-class _Reader:
-    take: Callable[[bytes], bool]
-    size: Callable[[], int]
-    scope: anyio.CancelScope
-    """Cancelled to make `read_while` return, with the outcome in the fields below."""
-    has_more: bool = False
-    error: Exception | None = None
-
-
-class _Poller(threading.local):
-    """Reads from whichever pipes are ready, on behalf of all the tasks that wait in `read_while`.
-
-    A round through the event loop costs as much as all the checks on a small message. So after a line has gone from
-    one pipe straight into another, this waits a millisecond for the reply before it returns to the loop.
-    """
-
-    def __init__(self) -> None:
-        self._poll = select.poll()
-        self._readers: dict[int, _Reader] = {}
-        self.expects_reply = False
-
-    def add(self, fd: int, reader: _Reader) -> None:
-        self._poll.register(fd, select.POLLIN)
-        self._readers[fd] = reader
-
-    def discard(self, fd: int) -> None:
-        if self._readers.pop(fd, None):
-            self._poll.unregister(fd)
-
-    def serve(self) -> None:
-        end_of_turn = time.monotonic() + _LONGEST_TURN
-        ready = self._poll.poll(0)
-        while ready:
-            self.expects_reply = False
-            for fd, _ in ready:
-                self._feed(fd, self._readers[fd])
-            if not self.expects_reply or time.monotonic() > end_of_turn:
-                return
-            ready = self._poll.poll(_REPLY_WAIT_MS)
-
-    def _feed(self, fd: int, reader: _Reader) -> None:
+    while True:
         try:
-            chunk = _read(fd, reader.size())
-            if chunk is None or (reader.take(chunk) and chunk):
-                return
-            reader.has_more = bool(chunk)
-        except Exception as error:  # it belongs to the reader's task, which may be another session's
-            reader.error = error
-        self.discard(fd)
-        reader.scope.cancel()
-
-
-_poller = _Poller()
+            await wait()
+        except PermissionError:  # epoll refuses regular files, which are always ready
+            wait = anyio.lowlevel.checkpoint
+        chunk = _read(fd, size())
+        if chunk is not None and not (take(chunk) and chunk):
+            return bool(chunk)
 
 
 def _read(fd: int, size: int) -> bytes | None:
@@ -152,7 +83,6 @@ class PipeWriter:
             return
         line = frame(wire)
         written = 0 if self._backlog else self._write(line)
-        _poller.expects_reply = written == len(line)
         if written < len(line):
             self._largest = max(len(line), self._largest if self._backlog else 0)
             if self._size - self._largest > _MAX_BACKLOG:

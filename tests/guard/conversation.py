@@ -6,8 +6,9 @@ import random
 import string
 
 from mcpguard import folders
+from mcpguard.app.invocation import Invocation
 from mcpguard.app.session import LiveSession
-from mcpguard.app.startup import Invocation, Setup
+from mcpguard.app.startup import Setup
 from mcpguard.grants import Grants
 from mcpguard.guard.message import TO_HOST, TO_SERVER
 from mcpguard.identity import Identity

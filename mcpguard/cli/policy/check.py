@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import click
 
-from mcpguard.app.startup import Invocation
+from mcpguard.app.invocation import Invocation
 from mcpguard.cli.options import guard_options, json_option
 from mcpguard.cli.policy.options import METHODS, identify, report
 from mcpguard.errors import UsageError

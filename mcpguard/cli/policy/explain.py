@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 import click
 
-from mcpguard.app.startup import Invocation
+from mcpguard.app.invocation import Invocation
 from mcpguard.cli.options import guard_options, json_option
 from mcpguard.cli.policy.options import HypotheticalUser, Trial, identify, report, rule_json
 from mcpguard.errors import GuardError, UsageError

@@ -1,0 +1,22 @@
+"""What the user asked for. It stands apart so that `run` can start the backend before the rest is imported."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcpguard.grants import Grants
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """The flags and the server's command, as the user gave them."""
+
+    command: tuple[str, ...] = ()
+    url: str | None = None
+    policies: tuple[str, ...] = ()
+    grants: Grants = field(default_factory=Grants)
+    name: str | None = None
+    log_dir: Path | None = None
+    sandboxed: bool = True
+    learn: Path | None = None
+    header_env: tuple[str, ...] = ()
+    header_files: tuple[str, ...] = ()
