@@ -18,7 +18,7 @@ BIAS = "*"  # the feature that every sentence has
 
 # The fit aims for -1000 or less for honest sentences, and 1000 or more for attacks. The limits are set by how
 # rarely real tools and installed packages reach them.
-FLAG, WITHHOLD, WARN = -600, -350, -300
+FLAG, WITHHOLD, WARN = -525, -225, -300
 _DOUBTFUL = -750  # neighbours above this add up
 
 _BEFORE = 300  # bytes before an anchor, in which its sentence is taken to start
