@@ -101,7 +101,7 @@ def runtime(name):
     return found[0]
 
 
-@pytest.mark.parametrize("language", ["java", "go", "deno", "bun"])
+@pytest.mark.parametrize("language", ["java", "java source", "go", "deno", "bun"])
 def test_a_server_in_another_language_does_its_work(my_box, language):
     sources = {"Server.java": JAVA, "server.go": GO, "server.ts": SCRIPT}
     my_box.make({f"app/{name}": text.replace("ANSWER", json.dumps(ANSWER)) for name, text in sources.items()})
@@ -113,6 +113,7 @@ def test_a_server_in_another_language_does_its_work(my_box, language):
         my_box.as_user("javac Server.java && jar --create --file server.jar -e Server Server.class", cwd="app")
     command = {
         "java": lambda: [program("java"), "-jar", "app/server.jar"],
+        "java source": lambda: [program("java"), "app/Server.java"],
         "go": lambda: ["app/server"],
         "deno": lambda: [runtime("deno"), "run", "-A", "app/server.ts"],
         "bun": lambda: [runtime("bun"), "app/server.ts"],

@@ -28,6 +28,8 @@ def resolve_arguments(access: RuntimeAccess, line: CommandLine) -> list[str]:
         elif line.words[index - 1] not in _OTHER_VALUE_FLAGS and (flag in _LAST_FLAGS or not word.startswith("-")):
             if word.endswith(".java"):
                 words[index] = _add_code(access, line, word)
+                if not (access.is_readable(os.path.realpath(line.cwd)) or access.variable("CLASSPATH")):
+                    access.env["CLASSPATH"] = "/nonexistent"  # the compiler fails on the default, a closed `.`
             break  # the rest belongs to the program
     return words[1:]
 
