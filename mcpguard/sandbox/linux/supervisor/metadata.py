@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mcpguard.sandbox.linux.supervisor.orders import Walls
 
 _MAX_ATTRIBUTE = 65536
+_NO_ID = 0xFFFFFFFF
 
 Change = Callable[[Syscall, str, list[int]], None]
 """Takes the path of the opened target, and the arguments after those that named it."""
@@ -28,7 +29,7 @@ def _chmod(call: Syscall, target: str, rest: list[int]) -> None:
 
 
 def _chown(call: Syscall, target: str, rest: list[int]) -> None:
-    kernel.libc("chown", target.encode(), *rest[:2])
+    os.chown(target, *(-1 if each & _NO_ID == _NO_ID else each & _NO_ID for each in rest[:2]))
 
 
 def _truncate(call: Syscall, target: str, rest: list[int]) -> None:
@@ -100,7 +101,7 @@ class Metadata:
             rest = call.arguments[2 if naming == "at" else 1 :]
             if change is _set_attribute or (change is _chmod and rest[0] & 0o500 != 0o500):
                 self._access.check_closing(path)
-            elif change is _chown:
+            elif change is _chown and self._ids_inside != self._own_ids:
                 pairs = zip(rest, self._ids_inside, self._own_ids, strict=False)
                 rest = [own if wanted == inside else wanted for wanted, inside, own in pairs]
             change(call, f"/proc/self/fd/{handle}", rest)

@@ -3,6 +3,7 @@
 import fcntl
 import os
 from collections.abc import Collection
+from functools import lru_cache
 
 from mcpguard.sandbox import protect
 from mcpguard.sandbox.linux.supervisor.targets import Targets
@@ -29,14 +30,15 @@ class Protection:
 
     def covering(self, path: str, grant: str, *, writing: bool) -> str | None:
         """The protected file or folder that `path` is or lies in. Only names below `grant` count: it names the rest."""
-        self._targets.refresh(path.rpartition("/")[0] or "/")
+        folder, _, name = path.rpartition("/")
+        self._targets.refresh(folder or "/")
+        if not (self._targets.by_folder or listed_name(name) or _has_listed_name(folder[len(grant) :])):
+            return None
         parts = path.split("/")
         names = tuple(map(listed_name, parts))
-        first = grant.count("/") + 1
-        if self._targets.by_folder or any(names[first:]):
-            for end in range(first + 1, len(parts) + 1):
-                if self._is_covered(parts[:end], names[:end], writing):
-                    return "/".join(parts[:end])
+        for end in range(grant.count("/") + 2, len(parts) + 1):
+            if self._is_covered(parts[:end], names[:end], writing):
+                return "/".join(parts[:end])
         return None
 
     def _is_covered(self, parts: list[str], names: tuple[str, ...], writing: bool) -> bool:
@@ -103,6 +105,11 @@ class Protection:
     def unlock(self) -> None:
         fcntl.flock(self._lock, fcntl.LOCK_UN)
         self.is_locked = False
+
+
+@lru_cache(maxsize=256)
+def _has_listed_name(folders: str) -> bool:
+    return any(map(listed_name, folders.split("/")))
 
 
 def is_repository_with_settings(entries: Collection[str]) -> bool:

@@ -163,7 +163,10 @@ class Syscall:
     def _install(self, ours: socket.socket, how: int, descriptor: int, flags: int) -> None:
         ours.setblocking(not flags & os.O_NONBLOCK)
         request = _ADDITION.pack(self._id, how, ours.fileno(), descriptor, flags & os.O_CLOEXEC)
-        fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
+        if how == _AS_RESULT:
+            fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
+        else:
+            self._add_descriptor(request)
 
     def proceed(self) -> None:
         self._send(0, _CONTINUE)

@@ -127,7 +127,8 @@ class Targets:
             elif folder := self._watched.get(watch):
                 name = data[offset - size : offset].rstrip(b"\0").decode(kernel.ENCODING, "surrogateescape")
                 path = f"{folder}/{name}" if folder != "/" else f"/{name}"
-                stale.update(self._dependants.pop(path, ()), self._dependants.pop(f"{folder}/", ()))
+                if path in self._dependants or f"{folder}/" in self._dependants:
+                    stale.update(self._dependants.pop(path, ()), self._dependants.pop(f"{folder}/", ()))
                 if may_point(name) and not what & _MODIFY:
                     stale.add(folder)
                 if what & _IS_FOLDER:
