@@ -37,3 +37,27 @@ def test_every_race_wins_against_a_supervisor_that_checks_and_continues(unmounte
     command = [sys.executable, HERE / "naive_supervisor.py", prepare(unmounted), 100_000, "stop"]
     done = unmounted.account.run(*command, cwd=unmounted.folder / "project")
     assert list(wins(done.stdout.splitlines()).values()) == [1] * 12, done.stdout + done.stderr
+
+
+SWAPPING = """
+import ctypes, mmap, os, sys
+system, wanted = os.fsencode(os.__file__), os.fsencode(sys.argv[1])
+libc, path = ctypes.CDLL(None), (ctypes.c_char * 4096).from_buffer(mmap.mmap(-1, 4096))
+if (swapper := os.fork()) == 0:
+    while True:
+        path.value = system
+        path.value = wanted
+for _ in range(30_000):
+    if (file := libc.open(path, 0)) >= 0 and (os.read(file, 6), os.close(file))[0] == b"canary":
+        print("read")
+        break
+os.kill(swapper, 9)
+"""
+
+
+def test_a_server_without_grants_gains_nothing_by_swapping_the_path_of_a_system_file(my_box):
+    """Those opens are left to Landlock."""
+    my_box.make({"outside/file": "canary"})
+    canary = my_box.folder / "outside/file"
+    assert my_box.python(SWAPPING, canary).lines == []
+    assert my_box.python(SWAPPING, canary, confined=False).lines == ["read"]

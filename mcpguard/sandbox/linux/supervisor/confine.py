@@ -7,6 +7,7 @@ import resource
 import stat
 import struct
 
+from mcpguard.paths import is_under
 from mcpguard.sandbox.linux.supervisor import kernel
 
 TYPE_CHECKING = False
@@ -52,9 +53,10 @@ def _restrict_paths(walls: "Walls") -> None:
     handled = struct.pack("QQQ", files, network, _ABSTRACT_SOCKETS_AND_SIGNALS * (abi >= kernel.ABI_SCOPES))
     ruleset = kernel.syscall(kernel.LANDLOCK_CREATE_RULESET, handled, len(handled), 0)
     paths = walls["files"]
-    for path in (*paths["system"], *paths["storage"], *paths["read"], *paths["write"], *walls["private"]):
+    system = [path for path in paths["system"] if not is_under(path, ("/proc", "/dev"))]
+    for path in (*system, *paths["storage"], *paths["read"], *paths["write"], *walls["private"]):
         _allow(ruleset, path, _EXECUTE | _READ_FILE)  # executing takes both
-    for path in paths["system"]:  # see `opens`
+    for path in system:  # see `opens`
         _allow(ruleset, path, _READ_FILE | _READ_DIR)
     for path in paths["temp"]:
         _allow(ruleset, path, _MAKE_SOCKET)

@@ -1,7 +1,7 @@
 """Opens files for the server, and hands it the descriptors.
 
-Landlock has to let the server read its grants, or it could execute nothing there. So where a grant holds names to
-protect, no open for reading is left to the kernel: we judge the real name, and open that very file.
+Landlock has to let the server read its grants, or it could execute nothing there. So for a server with a grant, no
+open for reading is left to the kernel: we judge the real name, and open that very file.
 """
 
 import errno
@@ -197,10 +197,9 @@ class Opens:
 
 def _without_holes(files: "FileRules") -> tuple[str, ...]:
     """The system's folders, if the server may read all that Landlock lets it, so that a swapped path gains nothing."""
-    granted = [*files["read"], *files["write"]]
-    if (granted and files["protect"]) or any(is_under(path, [*granted, *files["system"]]) for path in files["hidden"]):
+    if files["read"] or files["write"] or any(is_under(path, files["system"]) for path in files["hidden"]):
         return ()
-    return tuple(f"{path}/" for path in files["system"] if not is_under(path, ("/proc", "/dev", "/etc", *granted)))
+    return tuple(f"{path}/" for path in files["system"] if not is_under(path, ("/proc", "/dev", "/etc")))
 
 
 def _leave_to_landlock(call: Syscall, flags: int) -> None:

@@ -38,6 +38,14 @@ def failure(number: int) -> OSError:
     return OSError(number, os.strerror(number))
 
 
+def _run_on(thread: int, cores: set[int]) -> bool:
+    try:
+        os.sched_setaffinity(thread, cores)
+    except OSError:  # a container may forbid it
+        return False
+    return True
+
+
 class Denial(Exception):
     """A wall says no. Unlike an ordinary failure, this is logged, with `details`."""
 
@@ -150,15 +158,15 @@ class Syscall:
         which triples the cost of an open. So we both stay on this core, until just before it runs its own code again.
         """
         theirs, ours, here = os.sched_getaffinity(self.thread), os.sched_getaffinity(0), {_current_core()}
-        if not here < theirs:
-            return fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(request))
-        os.sched_setaffinity(self.thread, here)
-        os.sched_setaffinity(0, here)
+        is_kept = here < theirs and _run_on(self.thread, here)
         try:
+            if is_kept:
+                _run_on(0, here)
             return fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(request))
         finally:
-            os.sched_setaffinity(0, ours)
-            os.sched_setaffinity(self.thread, theirs)
+            if is_kept:
+                _run_on(0, ours)
+                _run_on(self.thread, theirs)
 
     def _install(self, ours: socket.socket, how: int, descriptor: int, flags: int) -> None:
         ours.setblocking(not flags & os.O_NONBLOCK)
