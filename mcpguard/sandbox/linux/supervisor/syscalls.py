@@ -162,7 +162,7 @@ class Syscall:
         try:
             if is_kept:
                 _run_on(0, here)
-            return fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(request))
+            return int(fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(request)))
         finally:
             if is_kept:
                 _run_on(0, ours)
