@@ -89,7 +89,17 @@ def test_a_server_that_polls_reads_no_save_of_a_credential(my_box, protect):
         driver.stdout.readline()
         my_box.as_user(f"for _ in $(seq 10); do {VIM} .env; sed -i s/x/y/ .env; done", cwd="project")
         read = json.loads(outcome(driver.communicate("\n")[0]).lines[0])
-    assert read == [] if protect else len(read) > 1
+    assert read == [] if protect else len(read) > 1, read
+
+
+def test_a_draft_that_is_renamed_while_it_is_judged_is_not_read(my_box):
+    my_box.make({"project/.env": "canary"})
+    saves = "import os\nfor n in range(3000):\n  with open(f'sed{n % 4:06}', 'w') as f: f.write('canary')\n"
+    saves += "  os.rename(f.name, '.env')"
+    with my_box.start(PYTHON, "-I", "-c", POLLER, read=["project"]) as driver:
+        driver.stdout.readline()
+        assert my_box.account.run(PYTHON, "-c", saves, cwd=my_box.folder / "project").returncode == 0
+        assert outcome(driver.communicate("\n")[0]).lines == ["[]"]
 
 
 BUSY = """

@@ -105,8 +105,11 @@ class Opens:
                 return _leave_to_landlock(call, flags)
             writing = False
         area = self._access.check(real, writing=writing)
-        if area == GRANTED and self._access.protection and self._is_npmrc(real) and kind == stat.S_IFREG:
-            return self._open_npmrc(call, real, handle, flags)
+        if area == GRANTED and self._access.protection:
+            if self._has_moved_since(real, handle, writing):
+                raise failure(errno.ENOENT)
+            if self._is_npmrc(real) and kind == stat.S_IFREG:
+                return self._open_npmrc(call, real, handle, flags)
         if kind == stat.S_IFIFO and not flags & os.O_NONBLOCK:
             return self._open_in_background(call, handle, flags)
         try:
@@ -115,6 +118,14 @@ class Opens:
             if flags & os.O_NONBLOCK:
                 raise
             return self._open_in_background(call, handle, flags)
+
+    def _has_moved_since(self, real: str, handle: int, writing: bool) -> bool:
+        """Drafts and git's settings are judged by what lies beside them, which says nothing once they are elsewhere."""
+        folder, _, name = real.rpartition("/")
+        if protect.listed_name(name) == protect.DRAFT:
+            return self._view.name_of(handle) != real
+        is_by_layout = writing and not protect.GIT_SETTINGS.isdisjoint(real.lower().split("/"))
+        return is_by_layout and os.path.dirname(self._view.name_of(handle)) != folder
 
     def _open_folder(self, call: Syscall, real: str, handle: int, flags: int, mode: int) -> None:
         if flags & _UNNAMED:

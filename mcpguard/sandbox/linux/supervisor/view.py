@@ -113,7 +113,7 @@ class View:
         """The file behind a link in /proc, such as a descriptor of the server's, and the last name that it had."""
         handle = os.open(link, os.O_PATH, dir_fd=folder)
         try:
-            path = os.readlink(str(handle), dir_fd=self._descriptors)
+            path = self.name_of(handle)
         except OSError:
             os.close(handle)
             raise
@@ -171,6 +171,10 @@ class View:
 
     def reopen(self, handle: int, flags: int) -> int:
         return os.open(str(handle), flags, dir_fd=self._descriptors)
+
+    def name_of(self, handle: int) -> str:
+        """Where the file is now."""
+        return os.readlink(str(handle), dir_fd=self._descriptors)
 
     def link(self, handle: int, folder: int, name: str) -> None:
         os.link(str(handle), name, src_dir_fd=self._descriptors, dst_dir_fd=folder)
