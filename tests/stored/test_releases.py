@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import fcntl
 import hashlib
 import json
 import os
@@ -189,7 +190,9 @@ def test_a_signed_bundle_is_installed_and_obeyed(me, release, output):
 
 
 def test_a_stored_sign_in_is_refreshed_without_a_browser(release, output):
-    with scene.protected_server() as server:
+    with open(scene.__file__) as turn, contextlib.ExitStack() as running:
+        fcntl.flock(turn, fcntl.LOCK_EX)  # every release's tokens name the same ports
+        server = running.enter_context(scene.protected_server())
         consent = {"client_id": scene.token("client"), "resource": server.url, "scope": "read"}
         server.issuer.refresh[scene.token("refresh")] = consent
         output("inspect", "--url", server.url, env={"BROWSER": "false"}, timeout=60)
