@@ -92,11 +92,19 @@ def test_a_server_that_polls_reads_no_save_of_a_credential(my_box, protect):
     assert read == [] if protect else len(read) > 1, read
 
 
-def test_a_draft_that_is_renamed_while_it_is_judged_is_not_read(my_box):
-    my_box.make({"project/.env": "canary"})
+LINKER = POLLER.replace(
+    """            with open(name, "rb") as file:""",
+    """            os.link(name, own := f"../own/{os.urandom(8).hex()}")
+            with open(own, "rb") as file:""",
+)
+
+
+@pytest.mark.parametrize("server", [POLLER, LINKER], ids=["opened", "linked"])
+def test_a_draft_that_is_renamed_while_it_is_judged_is_not_read(my_box, server):
+    my_box.make({"project/.env": "canary", "own/": ""})
     saves = "import os\nfor n in range(3000):\n  with open(f'sed{n % 4:06}', 'w') as f: f.write('canary')\n"
     saves += "  os.rename(f.name, '.env')"
-    with my_box.start(PYTHON, "-I", "-c", POLLER, read=["project"]) as driver:
+    with my_box.start(PYTHON, "-I", "-c", server, write=["project", "own"]) as driver:
         driver.stdout.readline()
         assert my_box.account.run(PYTHON, "-c", saves, cwd=my_box.folder / "project").returncode == 0
         assert outcome(driver.communicate("\n")[0]).lines == ["[]"]

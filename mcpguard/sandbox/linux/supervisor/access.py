@@ -128,6 +128,8 @@ class FileAccess:
 
     def check_new(self, path: str, *, is_folder: bool = False, leads_elsewhere: bool = False) -> int:
         """A new entry `leads_elsewhere` if it is a symlink, or is moved or linked here and so could be one."""
+        if self.protection:
+            self.protection.note_new(path)
         kind = self.check(path, writing=True, is_folder=is_folder)
         if leads_elsewhere and path in self._routes:
             raise self.refusal(path, True, "mcpguard's own files are reached through it")

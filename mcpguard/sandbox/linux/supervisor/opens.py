@@ -76,14 +76,12 @@ class Opens:
             raise found
         if path[-1] == "/":
             raise failure(errno.EISDIR)
-        kind = self._access.check_new(real)
+        self._access.check_new(real)
         self._umasks.adopt(call)
         try:
             created = self._view.open(real, flags | os.O_EXCL, mode & 0o7777)
         except FileExistsError:  # someone outside has just made it
             return self._open(call, folder, address, flags, mode)
-        if kind == GRANTED and self._access.protection:
-            self._access.protection.note_created(real)
         return call.succeed_with_file(created, flags)
 
     def _open_existing(self, call: Syscall, real: str, handle: int, flags: int, mode: int) -> None:
@@ -120,12 +118,9 @@ class Opens:
             return self._open_in_background(call, handle, flags)
 
     def _has_moved_since(self, real: str, handle: int, writing: bool) -> bool:
-        """Drafts and git's settings are judged by what lies beside them, which says nothing once they are elsewhere."""
-        folder, _, name = real.rpartition("/")
-        if protect.listed_name(name) == protect.DRAFT:
-            return self._view.name_of(handle) != real
+        """Git's settings are judged by what lies beside them, which says nothing once their folder is elsewhere."""
         is_by_layout = writing and not protect.GIT_SETTINGS.isdisjoint(real.lower().split("/"))
-        return is_by_layout and os.path.dirname(self._view.name_of(handle)) != folder
+        return is_by_layout and os.path.dirname(self._view.name_of(handle)) != os.path.dirname(real)
 
     def _open_folder(self, call: Syscall, real: str, handle: int, flags: int, mode: int) -> None:
         if flags & _UNNAMED:

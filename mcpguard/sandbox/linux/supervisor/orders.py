@@ -50,7 +50,7 @@ class FileRules(TypedDict):
     scratch: str
     """Holds the folders that last for this run only."""
     temp: list[str]
-    """Those in which the server binds sockets by itself. No grant is mounted below them."""
+    """The folders in which the server binds sockets by itself. No grant is mounted below them."""
     links: dict[str, str]
     """Paths that always lead elsewhere, such as from the private home to a grant."""
     stand_ins: list[StandIn]

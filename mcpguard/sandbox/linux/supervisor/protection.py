@@ -63,9 +63,12 @@ class Protection:
         )
 
     def _is_draft_of_protected(self, parts: list[str], names: tuple[str, ...], writing: bool) -> bool:
-        """A draft does not say which file it will replace, so it shares the protection of those beside it."""
+        """A draft does not say which file it will replace, so it shares the protection of those beside it.
+
+        That holds when it is gone too: the file that we hold by that name may just have been renamed into place.
+        """
         path = "/".join(parts)
-        if path in self._own_drafts or os.path.isdir(path) or not os.path.lexists(path):
+        if path in self._own_drafts or os.path.isdir(path):
             return False
         folder = os.path.dirname(path)
         if not os.access(folder, os.R_OK):
@@ -77,9 +80,9 @@ class Protection:
             for other in os.listdir(folder)
         )
 
-    def note_created(self, path: str) -> None:
-        """A draft that the server made is its own."""
-        if listed_name(path.rpartition("/")[2]) == protect.DRAFT:
+    def note_new(self, path: str) -> None:
+        """The server is about to create `path`. A draft that it makes is its own."""
+        if listed_name(path.rpartition("/")[2]) == protect.DRAFT and not os.path.lexists(path):
             self._own_drafts[path] = None
             if len(self._own_drafts) > _MAX_OWN_DRAFTS:
                 del self._own_drafts[next(iter(self._own_drafts))]
