@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import NamedTuple, Self
 
 from mcpguard.errors import UsageError
@@ -60,20 +59,20 @@ def with_flags(grants: Grants, flags: Iterable[GrantFlag]) -> Grants:
     for kind, value in flags:
         match kind:
             case "read":
-                grants = replace(grants, read=(*grants.read, value))
+                grants = grants._replace(read=(*grants.read, value))
             case "write":
-                grants = replace(grants, write=(*grants.write, value))
+                grants = grants._replace(write=(*grants.write, value))
             case "net":
-                grants = replace(grants, network=(*grants.network, HostGrant.parse(value)))
+                grants = grants._replace(network=(*grants.network, HostGrant.parse(value)))
             case "env" if "=" in value:
                 name, _, setting = value.partition("=")
-                grants = replace(grants, settings={**grants.settings, name: setting})
+                grants = grants._replace(settings={**grants.settings, name: setting})
             case "env":
-                grants = replace(grants, env=(*grants.env, value))
+                grants = grants._replace(env=(*grants.env, value))
             case "login":
-                grants = replace(grants, logins=(*grants.logins, value))
+                grants = grants._replace(logins=(*grants.logins, value))
             case "profile":
-                grants = replace(grants, profile=value)
+                grants = grants._replace(profile=value)
     return grants
 
 

@@ -1,15 +1,14 @@
 """What a server is given. Policy produces these values and the sandbox enforces them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from mcpguard.errors import UsageError
 from mcpguard.network.hosts import HostGrant
 from mcpguard.network.keys import Key
 
 
-@dataclass(frozen=True)
-class Grants:
+class Grants(NamedTuple):
     """The sum of every layer's `sandbox:` and the command line's flags. Paths are absolute."""
 
     profile: str = "default"
@@ -18,7 +17,7 @@ class Grants:
     network: tuple[HostGrant, ...] = ()
     env: tuple[str, ...] = ()
     """Names of variables to pass on."""
-    settings: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = {}
     """Variables to set, from `--env NAME=VALUE`."""
     logins: tuple[str, ...] = ()
     """As `parse_login` returns them."""

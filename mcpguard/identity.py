@@ -2,12 +2,10 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 
-@dataclass(frozen=True)
-class Identity:
+class Identity(NamedTuple):
     name: str
     """`--name`, or a default taken from the source. The user chooses it, so it proves nothing."""
     kind: Literal["npm", "pypi", "program", "url"]

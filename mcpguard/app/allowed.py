@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from mcpguard import folders
@@ -57,7 +57,7 @@ class AllowedGrants:
                 self.left_out[flag] = obstacle
             else:
                 self.flags.append(flag)
-        return replace(self.requested, grants=with_flags(self.requested.grants, self.flags))
+        return self.requested._replace(grants=with_flags(self.requested.grants, self.flags))
 
     def settle(self, command: ServerCommand, program: Program) -> bool:
         """Whether the grants that were added are this program's."""
@@ -78,7 +78,7 @@ def obstacle_to(flags: Sequence[GrantFlag], grants: Grants, bind: Callable[[Gran
         if policy.grants.logins:
             from mcpguard.sandbox.logins import hosts
 
-            policy = bind(replace(grants, network=(*grants.network, *hosts(policy.grants.logins))))
+            policy = bind(grants._replace(network=(*grants.network, *hosts(policy.grants.logins))))
         check_grants(
             policy.grants,
             guarded=[*policy.files, str(policy.audit.directory or folders.logs())],

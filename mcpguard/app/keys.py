@@ -6,7 +6,6 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -77,9 +76,9 @@ def launch_with_keys(
     variables = {key.name: supply() for key, supply in present.items() if key.is_plain or not confined}
     brokered = {key: supply for key, supply in present.items() if key.name not in variables}
     missing = tuple(key.name for key in found if key not in present)
-    grants = replace(grants, keys=tuple(present), env=(*grants.env, *missing))  # so shown as granted, but not set
+    grants = grants._replace(keys=tuple(present), env=(*grants.env, *missing))  # so shown as granted, but not set
     if not (confined and (brokered or grants.ruled_hosts)):
-        process = start(replace(program, env={**program.env, **variables}), grants)
+        process = start(program._replace(env={**program.env, **variables}), grants)
         from mcpguard.transport.process import ProcessPeer
 
         return ProcessPeer(process)
@@ -89,7 +88,7 @@ def launch_with_keys(
     held = [HeldKey(key, each, each.reject if isinstance(each, Cached) else None) for key, each in brokered.items()]
     _refuse_copies({each.key.name: each.values[0].decode() for each in held}, program, grants, variables)
     variables = {**program.env, **variables, **{each.key.name: each.stand_in.decode() for each in held}}
-    return BrokeredPeer(held, policy, lambda trust: start(replace(program, env=variables, trust=trust), grants))
+    return BrokeredPeer(held, policy, lambda trust: start(program._replace(env=variables, trust=trust), grants))
 
 
 def header_values(keys: Sequence[Key]) -> dict[str, str]:

@@ -133,7 +133,7 @@ class LiveGrants:
         if is_wider:
             server.sandboxed.tell_supervisor("network", list(map(str, new.network)))
             server.refusals.lift(added)
-        only_hosts = is_wider and replace(new, network=old.network) == old
+        only_hosts = is_wider and new._replace(network=old.network) == old
         is_too_late = any(map(server.refusals.was_met_outside_calls, added))
         if not only_hosts or is_too_late or server.is_relaunch_due:
             server.relaunch(partial(_start_again, self.setup, self.answers), hurry=is_narrowed)

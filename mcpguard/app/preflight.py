@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 from mcpguard.app.invocation import Invocation
 from mcpguard.app.startup import Setup, admit, prepare
@@ -61,7 +60,7 @@ def _admit_installed_version(setup: Setup, package: PackageCommand) -> None:
     access, invocation = RuntimeAccess(setup.policy.grants, lambda _: None), setup.invocation
     with suppress(BuildNeeded):
         if found := installed_command(access, setup.identity, package, confined=invocation.sandboxed, fetch=False):
-            admit(invocation, replace(setup.identity, version=found[1]), setup.policy)
+            admit(invocation, setup.identity._replace(version=found[1]), setup.policy)
 
 
 @contextmanager

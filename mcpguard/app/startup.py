@@ -5,10 +5,9 @@ Every start waits for this module's imports. Whatever can load while the server 
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from mcpguard import diagnostics, folders
@@ -34,8 +33,7 @@ if TYPE_CHECKING:
     from mcpguard.transport.peer import ServerPeer
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(NamedTuple):
     """All that a session needs in order to start. The policy has admitted the server."""
 
     invocation: Invocation
@@ -44,12 +42,12 @@ class Setup:
     program: Program | None
     """None for a remote server."""
     log_dir: Path
-    principal: Principal = field(default_factory=UnixAccount)
+    principal: Principal = UnixAccount()
     store: "Store | None" = None
     """The state that a gateway's sessions share. Otherwise each opens the user's file."""
     budgets: "Budgets | None" = None
     """Otherwise each session has its own."""
-    key_suppliers: Mapping[str, Callable[[], str]] = field(default_factory=dict)
+    key_suppliers: Mapping[str, Callable[[], str]] = {}
     """For some keys, what gives the value in place of the environment and the store. Any thread may call it."""
     allowed: AllowedGrants | None = None
     """What the user has allowed, which `invocation` includes. None where nobody can allow anything."""
@@ -120,7 +118,7 @@ def _with_hosts_of(logins: tuple[str, ...], invocation: Invocation) -> Invocatio
     from mcpguard.sandbox.logins import hosts
 
     grants = invocation.grants
-    return replace(invocation, grants=replace(grants, network=(*grants.network, *hosts(logins))))
+    return invocation._replace(grants=grants._replace(network=(*grants.network, *hosts(logins))))
 
 
 def _check_flags(invocation: Invocation) -> None:

@@ -1,7 +1,6 @@
 """`mcpguard call`."""
 
 import sys
-from dataclasses import replace
 
 import click
 
@@ -45,7 +44,7 @@ def call(ctx: click.Context, /, invocation: Invocation, as_json: bool) -> None:
         await client.list_all("tools/list")  # as a host would, so that pins and schemas apply
         return await client.request("tools/call", params)
 
-    result = converse(prepare(replace(invocation, command=command)), script)
+    result = converse(prepare(invocation._replace(command=command)), script)
     if result.get("resultType", "complete") != "complete":
         raise GuardError("The tool wants more input or runs as a task, which only a full host can handle.")
     if as_json:

@@ -4,7 +4,6 @@ import functools
 import os
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +101,7 @@ def remote_options(function: Callable[..., None]) -> Callable[..., None]:
             raise UsageError("Headers go with --url.")
         if client != OAuthClient() and not url:
             raise UsageError("The flags for signing in go with --url.")
-        remote = replace(invocation, url=url, header_env=header_env, header_files=header_file, client=client)
+        remote = invocation._replace(url=url, header_env=header_env, header_files=header_file, client=client)
         function(invocation=remote, **others)
 
     return with_url

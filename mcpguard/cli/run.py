@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,7 +55,7 @@ def run(invocation: Invocation, learn: Path | None) -> None:
     backend = choose_backend(confined=invocation.sandboxed) if invocation.command else None
     from mcpguard.app.startup import prepare, start_server
 
-    setup = prepare(replace(invocation, learn=learn and learn.absolute()))
+    setup = prepare(invocation._replace(learn=learn and learn.absolute()))
     server = start_server(setup, backend)
     # These load while the server boots.
     from mcpguard.app.relay import relay

@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from mcpguard.errors import UsageError
@@ -51,7 +50,7 @@ def parse_command(
     except UsageError as error:
         runs, refusal = typed, error
         identity = Identity(container_image(line) or _name_by_digest(line), "program", next(on_path(line), line.name))
-    return ServerCommand(replace(identity, name=name or identity.name, command=typed.words), runs, refusal)
+    return ServerCommand(identity._replace(name=name or identity.name, command=typed.words), runs, refusal)
 
 
 def refuse_unsupported(line: CommandLine) -> None:

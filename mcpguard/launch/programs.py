@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
@@ -53,7 +52,7 @@ def resolve_program(
         installed = installed_command(access, identity, line, confined=confined)
         assert installed
         line, version = installed
-        identity = replace(identity, version=version)
+        identity = identity._replace(version=version)
     elif not confined:
         return Program((locate(CommandLine(identity.command)), *identity.command[1:]), identity)
 

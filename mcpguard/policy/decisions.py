@@ -142,8 +142,7 @@ class ContentRules(NamedTuple):
         return self.observing.get(category, {})
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     message_size: int = 64 << 20
     call_timeout: float = 600
 
@@ -186,8 +185,7 @@ class Audit:
         return [path for path in files if path]
 
 
-@dataclass(frozen=True)
-class Sampling:
+class Sampling(NamedTuple):
     max_tokens: int = 4096
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from mcpguard.caller import Caller
 from mcpguard.identity import Identity
 from mcpguard.policy.decisions import RuleRef
 from mcpguard.policy.layers import Layer
-from mcpguard.principal import Caller
 
 
 def offered_scopes(layers: Sequence[Layer]) -> list[str]:

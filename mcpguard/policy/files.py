@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -48,7 +47,7 @@ class PolicyFiles(NamedTuple):
         principal = principal or UnixAccount()
         layers = [layer for layer in self.layers if layer.applies(identity, principal)]
         if identity and any(layer.settings.sandbox.named_hosts for layer in layers):
-            flags = replace(flags, network=(*flags.network, *_named_hosts(layers, flags, identity)))
+            flags = flags._replace(network=(*flags.network, *_named_hosts(layers, flags, identity)))
         return Policy(layers, flags, self.sources, self.stamps, principal)
 
 

@@ -1,7 +1,5 @@
 """Grants that name the person, as in `--write /srv/notes/{user}`."""
 
-from dataclasses import replace
-
 from mcpguard.grants import Grants
 from mcpguard.principal import Principal
 
@@ -13,8 +11,7 @@ def grants(stated: Grants, principal: Principal | None) -> Grants:
     personal = tuple(path for path in (*stated.read, *stated.write) if USER in path)
     if principal is None or not (personal or any(USER in value for value in stated.settings.values())):
         return stated
-    return replace(
-        stated,
+    return stated._replace(
         read=tuple(named(path, principal) for path in stated.read),
         write=tuple(named(path, principal) for path in stated.write),
         settings={name: named(value, principal) for name, value in stated.settings.items()},

@@ -66,13 +66,13 @@ def _agreed(values: Iterable[tuple[Layer, str | None]], *path: str) -> str | Non
 
 def limits(layers: Sequence[Layer]) -> Limits:
     return Limits(
-        _lowest(layer.settings.limits.message_size for layer in layers) or Limits.message_size,
-        _lowest(layer.settings.limits.call_timeout for layer in layers) or Limits.call_timeout,
+        _lowest(layer.settings.limits.message_size for layer in layers) or Limits().message_size,
+        _lowest(layer.settings.limits.call_timeout for layer in layers) or Limits().call_timeout,
     )
 
 
 def sampling(layers: Sequence[Layer]) -> Sampling:
-    return Sampling(_lowest(layer.settings.sampling.max_tokens for layer in layers) or Sampling.max_tokens)
+    return Sampling(_lowest(layer.settings.sampling.max_tokens for layer in layers) or Sampling().max_tokens)
 
 
 def pins(layers: Sequence[Layer]) -> bool:

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -126,8 +125,8 @@ def plan_confined(
     handover = _hand_over(grants.logins, [*write, *storage], [cwd, *untrusted]) if grants.logins else None
     if handover:
         system.append(str(handover.folder))
-        program = replace(program, env={**program.env, **handover.variables})
-        grants = replace(grants, env=tuple(name for name in grants.env if name not in handover.variables))
+        program = program._replace(env={**program.env, **handover.variables})
+        grants = grants._replace(env=tuple(name for name in grants.env if name not in handover.variables))
     scratch = homes.make_scratch()
     places = (real_home if has_real_home else own_home), own_home, homes.temp_in(scratch), cwd
     search_path = make_search_path(program.users_path, [*grants.read, *grants.write], [*system, *read, *write], scratch)

@@ -1,7 +1,7 @@
 """A server's command, resolved: what to execute, and what it needs in order to run."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from mcpguard.identity import Identity
 
@@ -9,8 +9,7 @@ Trust = Callable[[str, Mapping[str, str]], Mapping[str, str]]
 """Takes a folder to fill and the server's variables. Returns those that make it trust our certificates."""
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(NamedTuple):
     argv: tuple[str, ...]
     """Ready to execute: the first item is absolute, and shims are resolved."""
     identity: Identity
@@ -20,7 +19,7 @@ class Program:
     """Folders where it keeps data beside its code."""
     path: tuple[str, ...] = ()
     """Folders to put first on its PATH."""
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = {}
     """Settings that it needs."""
     cwd: str | None = None
     """Where its line changes to, if anywhere."""

@@ -2,7 +2,7 @@
 
 import json
 
-from mcpguard.principal import Caller
+from mcpguard.caller import Caller
 from mcpguard.protocol.wire import encode
 from mcpguard.transport.http_server.team.tokens import Claims, InvalidToken
 from tests.fuzz.mutation import dump

@@ -1,7 +1,6 @@
 """Changes that must raise no alarm, changes that must, and how `pins diff` shows them."""
 
 import random
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -66,7 +65,7 @@ def test_a_grant_while_the_server_runs_may_bring_tools_once(converse):
     talk.list_tools(tool("status"))
     setup = talk.live._setup
     wider = converse(grants=Grants(network=(HostGrant.parse("db.test"),))).live.policy
-    talk.live.regrant(replace(setup, policy=wider))
+    talk.live.regrant(setup._replace(policy=wider))
     assert talk.list_tools(tool("status"), tool("query"), tool("bad", POISON)) == ["status", "query", NOTICE]
     assert "later" not in talk.list_tools(tool("status"), tool("query"), tool("later"))
 

@@ -1,7 +1,6 @@
 """Keeps people's files apart, and the gateway's own from all of them."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,10 @@ from mcpguard import folders
 from mcpguard.app.serve import grant_that_covers
 from mcpguard.app.startup import Setup
 from mcpguard.app.team.config import TeamConfig
+from mcpguard.caller import Caller
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.paths import is_under
 from mcpguard.policy.personal import USER, named
-from mcpguard.principal import Caller
 from mcpguard.sandbox.program import Program
 from mcpguard.state.store import KEY_VARIABLE
 
@@ -38,7 +37,7 @@ def with_own_data(program: Program, caller: Caller) -> Program:
     env = dict(program.env)
     for shared, own in moved.items():
         env |= {name: own + value.removeprefix(shared) for name, value in env.items() if is_under(value, [shared])}
-    return replace(program, write=tuple(moved.values()), env=env)
+    return program._replace(write=tuple(moved.values()), env=env)
 
 
 def refuse_grants_of_own_files(setup: Setup, team: TeamConfig) -> None:

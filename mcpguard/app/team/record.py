@@ -5,10 +5,10 @@ from pathlib import Path
 
 from mcpguard.app.record import fingerprint_key, open_log
 from mcpguard.audit.writer import LogError, SessionLog
+from mcpguard.caller import Caller
 from mcpguard.detect.scanner import Scanner
 from mcpguard.notices import as_notice, show
 from mcpguard.policy.decisions import Audit
-from mcpguard.principal import Caller
 from mcpguard.protocol.wire import Json
 from mcpguard.transport.http_server.team.processes import Allowance
 

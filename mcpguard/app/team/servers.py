@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -15,6 +14,7 @@ from mcpguard.app.relay import relay
 from mcpguard.app.startup import Setup, prepare, start_server
 from mcpguard.app.team import apart
 from mcpguard.app.team.config import ServerConfig, TeamConfig
+from mcpguard.caller import Caller
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.identity import Identity
 from mcpguard.launch.parsing import parse_command
@@ -24,7 +24,6 @@ from mcpguard.policy.decisions import RuleRef
 from mcpguard.policy.files import PolicyFiles
 from mcpguard.policy.layers import Layer
 from mcpguard.policy.load.sources import file_stamp
-from mcpguard.principal import Caller
 from mcpguard.state.people import SharedBudgets
 from mcpguard.state.store import Store
 from mcpguard.transport.http_client.connect import PLAIN_HTTP_VARIABLE, checked_url, read_headers
@@ -138,7 +137,7 @@ class TeamServer:
 
     def _setup_for(self, caller: Caller) -> Setup:
         command = tuple(personal.named(word, caller) for word in self._invocation.command)
-        return prepare(replace(self._invocation, command=command), caller)
+        return prepare(self._invocation._replace(command=command), caller)
 
     def _prepare(self, caller: Caller, keys: Suppliers) -> Setup:
         setup = self._setup_for(caller)
@@ -147,10 +146,9 @@ class TeamServer:
         # A key that the person lacks must never be looked for among the service's own.
         grants = setup.policy.grants
         kept = tuple(key for key in grants.keys if key.origin or key.is_required or key.name in keys)
-        setup.policy.grants = replace(grants, keys=kept)
+        setup.policy.grants = grants._replace(keys=kept)
         suppliers = {key.name: keys.get(key.name, partial(str, _NOT_ADDED_YET)) for key in kept if key.origin is None}
-        return replace(
-            setup,
+        return setup._replace(
             program=setup.program and apart.with_own_data(setup.program, caller),
             store=self._store,
             budgets=SharedBudgets(self._store, caller.person_key, self.name),

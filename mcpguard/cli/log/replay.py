@@ -14,12 +14,12 @@ import click
 from mcpguard.audit.describe import subject
 from mcpguard.audit.reader import Archive, LoggedSession
 from mcpguard.audit.records import LoggedRule
+from mcpguard.caller import Caller
 from mcpguard.cli.log.options import open_archive, progress, require_sessions, session_options, since_option
 from mcpguard.cli.options import json_option
 from mcpguard.cli.output import counted, print_columns, print_json
 from mcpguard.grants import Grants
 from mcpguard.identity import Identity
-from mcpguard.principal import Caller
 from mcpguard.protocol.wire import Malformed
 
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 
 import click
 
@@ -28,7 +27,7 @@ def check_command(file: str, invocation: Invocation, strict: bool, as_json: bool
 
     With a COMMAND, start that server and fail on tool or argument names that it does not have.
     """
-    invocation = replace(invocation, policies=(file, *invocation.policies))
+    invocation = invocation._replace(policies=(file, *invocation.policies))
     try:
         files = PolicyFiles.read(invocation.policies, organisation=None)
         problems = sorted({*_dead_rules(files, invocation), *_unknown_names(files, invocation)})
@@ -70,7 +69,7 @@ def _unknown_names(files: PolicyFiles, invocation: Invocation) -> Iterator[Probl
 
     policy = files.bind(invocation.grants, identify(invocation.command))
     # The server gets the policy's grants but not its rules, which could keep it from listing anything.
-    tools = list_tools(replace(invocation, policies=(), grants=policy.grants))
+    tools = list_tools(invocation._replace(policies=(), grants=policy.grants))
     yield from lint.unknown_names(policy.layers, {tool["name"]: tool for tool in tools})
 
 

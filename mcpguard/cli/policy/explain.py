@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import click
 
@@ -61,7 +61,7 @@ def explain_command(
     if during and not targets["request"]:
         raise UsageError("--during goes with --request.")
     while invocation.command and _is_policy(first := invocation.command[0], is_alone=len(invocation.command) == 1):
-        invocation = replace(invocation, policies=(*invocation.policies, first), command=invocation.command[1:])
+        invocation = invocation._replace(policies=(*invocation.policies, first), command=invocation.command[1:])
     identity = identify(invocation.command)
     principal = HypotheticalUser(user, groups, agent, scopes) if user or groups or agent or scopes else None
     policy = load_policy(invocation.policies, invocation.grants, identity, principal=principal)
@@ -157,7 +157,7 @@ def _merged(policy: Policy) -> Object:
         "input": _content_json(policy.input),
         "output": _content_json(policy.output),
         "pins": policy.pins,
-        "sampling": asdict(policy.sampling),
+        "sampling": policy.sampling._asdict(),
         "limits": {"message_size": policy.limits.message_size, "call_timeout": f"{policy.limits.call_timeout:g}s"},
         "audit": asdict(audit) | {"directory": audit.directory and str(audit.directory)},
     }

@@ -1,7 +1,6 @@
 """The launchers' flags, and what becomes of each. One that is not listed is refused, not guessed at."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -96,10 +95,9 @@ PIP = {
 }
 
 
-@dataclass
-class ParsedFlags:
-    flags: list[tuple[Flag, str]] = field(default_factory=list)
-    rest: list[str] = field(default_factory=list)
+class ParsedFlags(NamedTuple):
+    flags: list[tuple[Flag, str]]
+    rest: list[str]
 
     def all(self, name: str) -> list[str]:
         return [value for flag, value in self.flags if flag.name == name]
@@ -110,7 +108,7 @@ class ParsedFlags:
 
 def parse(launcher: str, table: Mapping[str, Flag], words: Sequence[str], *, interspersed: bool = False) -> ParsedFlags:
     """Flags end at `--` and, unless `interspersed`, at the first other word."""
-    parsed = ParsedFlags()
+    parsed = ParsedFlags([], [])
     remaining = iter(words)
     for word in remaining:
         if word == "--":
@@ -133,7 +131,7 @@ def parse(launcher: str, table: Mapping[str, Flag], words: Sequence[str], *, int
         if flag.takes_value and not value:
             raise UsageError(f"{launcher}'s flag {spelling} needs a value")
         parsed.flags.append((flag, value))
-    parsed.rest += remaining
+    parsed.rest.extend(remaining)
     return parsed
 
 

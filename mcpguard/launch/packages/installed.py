@@ -25,7 +25,7 @@ def installed_command(
     """
     variables = _variables_from_files(access, wanted)
     if wanted.request.is_node:
-        wanted = replace(wanted, line=_with_node(wanted.line))
+        wanted = wanted._replace(line=_with_node(wanted.line))
     if wanted.request.package or wanted.request.project:
         found = _already_installed(access, wanted) or _from_store(access, identity, wanted, confined, fetch)
     else:
@@ -73,7 +73,7 @@ def _from_store(
 ) -> tuple[CommandLine, str | None] | None:
     store, request = PackageStore(identity.key), replace(wanted.request, scripts=access.grants.install_scripts)
     if request.is_node and (project := npm_local.project_with_settings(wanted)):
-        wanted = replace(wanted, directory=project)
+        wanted = wanted._replace(directory=project)
         request = replace(request, project_settings=npm_local.registries_in(f"{project}/.npmrc"))
     origin = _origin(access, wanted, confined)
     install = versions.pinned_install(store, request, origin)

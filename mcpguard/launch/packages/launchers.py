@@ -82,7 +82,7 @@ def _uvx(line: CommandLine, words: Sequence[str]) -> PackageCommand:
     line = replace(line, cwd=line.absolute(parsed.last("--directory")))
     launch = _python_launch("uv", line, parsed, parsed.last("--from"))
     isolated = bool(parsed.all("--isolated")) or line.environ.get("UV_ISOLATED", "").lower() in ("1", "true")
-    return replace(launch, isolated=isolated, env_files=env_files(line, parsed))
+    return launch._replace(isolated=isolated, env_files=env_files(line, parsed))
 
 
 def env_files(line: CommandLine, parsed: ParsedFlags) -> tuple[str, ...]:
@@ -99,7 +99,7 @@ def _pipx(line: CommandLine, parsed: ParsedFlags) -> PackageCommand:
         raise UsageError(f"cannot read pipx's --pip-args: {error}") from None
     if for_pip.rest:
         raise UsageError("pipx's --pip-args names a package: give it with --with")
-    parsed.flags += for_pip.flags
+    parsed.flags.extend(for_pip.flags)
     return _python_launch("pip", line, parsed, parsed.last("--spec"))
 
 

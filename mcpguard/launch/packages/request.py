@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from mcpguard.launch.command_line import CommandLine
 
@@ -80,8 +80,7 @@ class PackageRequest:
         )
 
 
-@dataclass(frozen=True)
-class PackageCommand:
+class PackageCommand(NamedTuple):
     """A parsed line of a package launcher."""
 
     request: PackageRequest

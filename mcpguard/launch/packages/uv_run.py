@@ -47,9 +47,9 @@ def parse(line: CommandLine) -> PackageCommand | None:
     usable = (each for each in venvs if each and _is_usable(each, request.python))
     venv = "" if parsed.all("--isolated") else next(usable, "")
     if venv and not _adds_packages(request):
-        return replace(launch, venv=venv)
+        return launch._replace(venv=venv)
     version = venv_settings(venv).get("version_info", "") if venv else ""
-    return _with_settings(replace(launch, venv=venv), start, python=version or uv_projects.pinned_python(start))
+    return _with_settings(launch._replace(venv=venv), start, python=version or uv_projects.pinned_python(start))
 
 
 def _for_script(
@@ -64,10 +64,10 @@ def _for_script(
     pinned = uv_projects.pinned_python(folder)
     python = pinned if pinned and (not python or _allows(python, pinned)) else python
     if "tool" in metadata or os.path.isfile(f"{script}.lock") or re.search(r"[:/;]", "".join(dependencies)):
-        launch = replace(launch, request=_synced(launch.request, parsed, script))
+        launch = launch._replace(request=_synced(launch.request, parsed, script))
         return _with_settings(launch, folder, python=python, declared=metadata)
     specs = [*dependencies, *launchers.extra_packages(parsed)]
-    launch = replace(launch, request=launchers.python_request("uv", launch.line, parsed, specs))
+    launch = launch._replace(request=launchers.python_request("uv", launch.line, parsed, specs))
     return _with_settings(launch, folder, python=python)
 
 
@@ -82,9 +82,9 @@ def _for_project(launch: PackageCommand, parsed: flags.ParsedFlags, project: str
         and _is_usable(venv, launch.request.python or ("" if is_as_it_is else pinned))
         and (is_as_it_is or uv_projects.is_in_step(venv, project, request.options))
     ):
-        return replace(launch, venv=venv)
+        return launch._replace(venv=venv)
     required = uv_settings.table(uv_settings.read_toml(f"{project}/pyproject.toml"), "project").get("requires-python")
-    launch = replace(launch, request=request, venv=venv)
+    launch = launch._replace(request=request, venv=venv)
     return _with_settings(launch, root, python=pinned or str(required or ""))
 
 
@@ -109,10 +109,10 @@ def _with_settings(launch: PackageCommand, directory: str, *, python: str, decla
     if not request.project:
         files = [file for file in files if uv_settings.settings_in(file)]
         if not files:
-            return replace(launch, request=request)
+            return launch._replace(request=request)
     texts = [declared if file == request.project else uv_settings.read_text(file) for file in files]
     digest = hashlib.sha256(ascii(texts).encode()).hexdigest()[:16]
-    return replace(launch, request=replace(request, project_settings=digest), directory=directory)
+    return launch._replace(request=replace(request, project_settings=digest), directory=directory)
 
 
 def _adds_packages(request: PackageRequest) -> bool:

@@ -6,8 +6,7 @@ import os
 import posixpath
 import stat
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from mcpguard import folders
 from mcpguard.errors import UsageError
@@ -51,8 +50,7 @@ def read_text(path: str) -> str:
         raise UsageError(f"{path}:{line}: not UTF-8 text\nSave the file as UTF-8.") from None
 
 
-@dataclass(frozen=True)
-class PolicyFile:
+class PolicyFile(NamedTuple):
     """Where one policy file is: on disk, or inside a bundle."""
 
     path: str
@@ -83,8 +81,8 @@ class PolicyFile:
         """The file that an entry of this file's `extends` names."""
         file = self.named(self._expanded(reference), os.path.dirname(self.path))
         if self.bundle is not None and not file.is_shipped:
-            return replace(self, member=posixpath.normpath(posixpath.join(posixpath.dirname(self.member), reference)))
-        return replace(file, trust=self.trust)
+            return self._replace(member=posixpath.normpath(posixpath.join(posixpath.dirname(self.member), reference)))
+        return file._replace(trust=self.trust)
 
     @property
     def name(self) -> str:

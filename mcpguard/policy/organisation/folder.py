@@ -4,9 +4,8 @@ import base64
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from mcpguard.errors import UsageError
 from mcpguard.policy.load.sources import FileStamp, PolicyFile, file_stamp, read_text
@@ -19,8 +18,7 @@ _LASTING, _EXPIRING = 1, 2  # formats: a release that cannot honour an expiry re
 _PURPOSE = b"mcpguard policy bundle\n"  # so that nothing else signed with the same key passes for a bundle
 
 
-@dataclass(frozen=True)
-class Bundle:
+class Bundle(NamedTuple):
     """A policy with the files that it extends, in one signed file."""
 
     serial: int

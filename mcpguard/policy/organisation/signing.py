@@ -7,7 +7,6 @@ import os
 import time
 import urllib.request
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -66,7 +65,7 @@ def sign(bundle: Bundle, key_file: Path) -> Bundle:
         key = serialization.load_pem_private_key(read_text(str(key_file)).encode(), None)
     if not isinstance(key, Ed25519PrivateKey):
         raise UsageError(f"{key_file}: not an unencrypted Ed25519 private key in PEM form\n--new-key makes one.")
-    return replace(bundle, signature=key.sign(bundle.signed_bytes))
+    return bundle._replace(signature=key.sign(bundle.signed_bytes))
 
 
 def pull(source: str, folder: Path, key_files: Sequence[Path]) -> tuple[Bundle, bool]:

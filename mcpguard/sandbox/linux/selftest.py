@@ -9,7 +9,6 @@ import socket
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,7 +60,7 @@ def prove_walls(python: Program) -> list[Proof]:
                 "a server cannot work inside its own grant. If kernel.yama.ptrace_scope is above 1, set it to 1"
             )
         proofs = [Proof(wall, act, not inside[act], outside[act]) for wall, acts in _ACTS.items() for act in acts]
-        ended = _ends_with_guard(python, folder, replace(grants, processes=None))
+        ended = _ends_with_guard(python, folder, grants._replace(processes=None))
         return [*proofs, Proof("lifetime", "leave a daemon behind a killed guard", ended, None)]
 
 
@@ -87,7 +86,7 @@ def _canaries() -> Iterator[tuple[Path, int]]:
 
 def _start(python: Program, folder: Path, grants: Grants, arguments: list[object], *, confined: bool) -> Server:
     source = Path(__file__).with_name("selftest_probe.py").read_text()
-    program = replace(python, argv=(*python.argv, "-I", "-c", source, *map(str, arguments)))
+    program = python._replace(argv=(*python.argv, "-I", "-c", source, *map(str, arguments)))
     if not confined:
         return UnconfinedBackend().start(plan_unconfined(program, grants, cwd="/"))
     return LinuxBackend().start(plan_confined(program, grants, home=folder / "home", cwd="/"))

@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl
 
 import jinja2
 
+from mcpguard.caller import Caller
 from mcpguard.errors import GuardError
 from mcpguard.network.broker.stand_ins import SHORTEST_KEY
-from mcpguard.principal import Caller
 from mcpguard.protocol.wire import Json
 from mcpguard.state import consents, labels, people
 from mcpguard.state.store import Store

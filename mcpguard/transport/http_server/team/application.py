@@ -4,8 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
+from mcpguard.caller import Caller
 from mcpguard.errors import GuardError
-from mcpguard.principal import Caller
 from mcpguard.protocol.messages import Code
 from mcpguard.protocol.wire import encode
 from mcpguard.state.store import Store

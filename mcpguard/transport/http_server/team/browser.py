@@ -12,8 +12,8 @@ from urllib.parse import urlencode
 
 import jwt
 
+from mcpguard.caller import Caller
 from mcpguard.errors import GuardError
-from mcpguard.principal import Caller
 from mcpguard.state.sealing import Seal
 from mcpguard.transport.http_server.responses import Headers
 from mcpguard.transport.http_server.team.issuer import Issuer

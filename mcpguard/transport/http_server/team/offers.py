@@ -6,8 +6,8 @@ from typing import Protocol
 
 import anyio
 
+from mcpguard.caller import Caller
 from mcpguard.policy.decisions import RuleRef
-from mcpguard.principal import Caller
 from mcpguard.transport.peer import Peer
 
 Suppliers = Mapping[str, Callable[[], str]]

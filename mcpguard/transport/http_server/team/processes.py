@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from mcpguard.principal import Caller
+from mcpguard.caller import Caller
 from mcpguard.protocol.messages import Code
 from mcpguard.transport.http_server.channels import Channel
 from mcpguard.transport.http_server.responses import HttpError

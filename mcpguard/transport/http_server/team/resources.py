@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from mcpguard.principal import Caller
+from mcpguard.caller import Caller
 from mcpguard.protocol.wire import Object
 from mcpguard.transport.http_server.responses import Headers
 from mcpguard.transport.http_server.team.offers import Offer

@@ -7,7 +7,7 @@ from typing import Any
 
 import jwt
 
-from mcpguard.principal import Caller
+from mcpguard.caller import Caller
 from mcpguard.transport.http_server.team.issuer import Issuer
 
 _LONGEST_TOKEN = 32 * 1024  # 200 of Entra's groups take about 11 KB

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from mcpguard.caller import Caller
 from mcpguard.errors import GuardError
 from mcpguard.policy.decisions import RuleRef
-from mcpguard.principal import Caller
 from mcpguard.protocol import revisions
 from mcpguard.protocol.messages import Code, member, replaced
 from mcpguard.protocol.methods import MULTI_ROUND
