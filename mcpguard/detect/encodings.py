@@ -42,10 +42,12 @@ _LINE_BREAK = lazy_re(rb"\\[rn]|[\s=]")
 _LINE_WIDTHS = (60, 64, 72, 76)
 _CONTROLS = bytes(code for code in range(32) if code not in b"\t\n\r\x1b")
 _GLANCE = 128  # digits that tell text from an image, without decoding all of it
+_SHORT_RUN = lazy_re(rb"[\w+/-]{1,%d}+(?![\w+/-]|\r?\n[ \t]*+[\w+/-]|\\[rn])" % (_GLANCE - 1))
+_BACKSLASH = ord("\\")
 
 
 def decode_base64(run: bytes) -> bytes:
-    digits = (_LINE_BREAK.sub(b"", run) if run.find(b"\\") >= 0 else run).translate(_STANDARD, b" \t\r\n=")
+    digits = (_LINE_BREAK.sub(b"", run) if _BACKSLASH in run else run).translate(_STANDARD, b" \t\r\n=")
     return binascii.a2b_base64((digits[:-1] if len(digits) % 4 == 1 else digits) + b"==")
 
 
@@ -91,6 +93,12 @@ def in_base64(text: bytes, starts: list[int]) -> Iterator[_Run]:
             if not is_text(decoded := _decode(text[start:end], is_base64)):
                 continue
         yield _Run(decoded, start, end := run_end(_PADDING, text, end), is_base64)
+
+
+def short_run_at(text: bytes, anchor_end: int) -> bytes | None:
+    """What the run of this anchor holds, text or not. None if it is long, or may go on in the next line."""
+    run = _SHORT_RUN.match(text, anchor_end - BASE64_ANCHOR_DIGITS)
+    return _glance(run[0])[1] if run else None
 
 
 def _end_of_long_run(text: bytes, start: int, is_base64: bool) -> int:
@@ -186,6 +194,12 @@ Decoded = _Run | _Unescaped
 def in_escapes(text: bytes, places: Places) -> list[_Unescaped]:
     """The text around `places`, with its escapes undone."""
     return [_Unescaped(b"".join([b"".join(read) for _, read in _blocks(text, places)]), text, places)]
+
+
+def unescaped(text: bytes) -> bytes:
+    pieces = _ESCAPE.split(text)
+    pieces[1::2] = map(_unescape, pieces[1::2])
+    return b"".join(pieces)
 
 
 def _blocks(text: bytes, places: Places) -> Iterator[tuple[list[bytes], list[bytes]]]:

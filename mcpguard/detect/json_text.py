@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Set
+from itertools import accumulate
 from typing import NamedTuple
 
 import jiter
 import msgspec
 
 from mcpguard.detect.findings import Hit, Json
-from mcpguard.detect.search import lazy_re, utf8
+from mcpguard.detect.search import Span, lazy_re, utf8
 
 _OPENING = lazy_re(rb'[\[{][\s\[{]{0,200}+"')
 _LONGEST_INTRODUCTION = 500
@@ -17,8 +18,9 @@ _LONG = 1000  # shorter JSON in the middle of a line is left to the text pattern
 
 _HEAD = 64
 
-_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
-_MEMBER = lazy_re(rb"(%b)(\s*+:\s*+(%b)?)?" % (_STRING, _STRING))
+_COLON = lazy_re(rb"\s*+:")
+_BACKSLASH = ord("\\")
+_BLOCK = 65_536  # bytes at a time, since each small piece is an object
 _ESCAPE = lazy_re(rb"\\ud[89ab]..\\ud[c-f]..|\\u....|\\.", re.IGNORECASE)
 _NEEDLESS_ESCAPE = lazy_re(rb"\\(?:u00[2-7]|/)")
 _PLAIN = lazy_re(r"[\w+/=-][ !#-\[\]-~]*", re.ASCII)
@@ -73,12 +75,23 @@ def literals(text: bytes, wanted: Set[str], keys: Set[str]) -> Iterator[Literal]
             for string in wanted:
                 yield from _occurrences(text, string)
             return
-    for member in _MEMBER.finditer(text):
-        first, colon, second = member.groups()
-        if (string := _read(first)) in wanted:
-            yield Literal(None, string, bool(colon), member.start() + 1, member.end(1) - 1)
-        if second and (value := _read(second)) in wanted:
-            yield Literal(string, value, False, member.start(3) + 1, member.end() - 1)
+    for start, end in _candidates(text, set(map(utf8, wanted))):
+        if (string := _read(text[start - 1 : end + 1])) in wanted:
+            yield Literal(_key_before(text, start - 1), string, _COLON.match(text, end + 1) is not None, start, end)
+
+
+def _candidates(text: bytes, wanted: Set[bytes]) -> Iterator[Span]:
+    """The insides of the strings that are wanted, or whose escapes could make them so."""
+    plain = text.replace(b"\\\\", b"\\_").replace(b'\\"', b"\\_")  # now each quote opens or closes a string
+    start, first = 0, 1
+    while start < len(plain):
+        end = plain.find(b'"', start + _BLOCK)
+        pieces = plain[start : end if end >= 0 else None].split(b'"')
+        before = list(accumulate(map(len, pieces), initial=start))
+        for index in range(first, len(pieces), 2):
+            if pieces[index] in wanted or _BACKSLASH in pieces[index]:
+                yield before[index] + index, before[index + 1] + index
+        start, first = before[-1] + len(pieces), (first + len(pieces)) % 2
 
 
 def _occurrences(text: bytes, string: str) -> Iterator[Literal]:
@@ -100,7 +113,7 @@ def _key_before(text: bytes, value: int) -> str | None:
 
 
 def _read(literal: bytes) -> str:
-    return json.loads(literal) if b"\\" in literal else literal[1:-1].decode()
+    return json.loads(literal.decode()) if _BACKSLASH in literal else literal[1:-1].decode()
 
 
 def as_written(hits: list[Hit], text: bytes, literal: Literal, offset_of_text: int) -> list[Hit]:

@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
-from itertools import filterfalse, islice
+from itertools import compress, filterfalse, islice, repeat
 
 from mcpguard.detect import encodings, engines, hidden, markers
 from mcpguard.detect.detector import Detector, overrides
@@ -39,6 +39,7 @@ _BORDER = b"\xff"  # no UTF-8 has this byte
 _APART = b"\n%b\n" % _BORDER
 _APART_AS_TEXT = _APART.decode("latin-1")
 _BRANCHES = 16
+_SHORT = 512  # bytes of a string that is as quick to decode whole as around its escapes
 _WORTH_A_THREAD = 200_000  # bytes
 
 # Two for each message that may be scanned at once, so that a huge one does not hold up a large one.
@@ -95,6 +96,8 @@ class Pipeline:
     ) -> Found:
         found: Found = {}
         decoded: list[tuple[bytes, encodings.Decoded]] = []
+        if layers and not is_definition:
+            self._drop_harmless_encodings(joined, anchored)
         for text, groups in _by_string(anchored, joined):
             if is_definition:  # injection reads a definition whole, and by other weights than a result
                 groups.pop(_INJECTION, None)
@@ -127,6 +130,18 @@ class Pipeline:
             return {text: distinct(text, hits) for text, hits in found.items() if hits}
         return found
 
+    def _drop_harmless_encodings(self, joined: bytes, anchored: engines.Anchored) -> None:
+        """APIs put an encoded id or link in every row. One search of them all shows the few that need a close look."""
+        for group, preview in _PREVIEWS.items():
+            if not 0 < len(places := anchored.get(group, ())) < MOST_FINDINGS:
+                continue
+            pieces = [piece and piece.replace(_BORDER, b"\xfe") for piece in preview(joined, places)]
+            inner = _APART.join([b"", *set(filter(None, pieces)), b""])
+            inside, passing = self._search(inner)
+            if not passing:
+                doubtful = {None, *(text for text, _ in _by_string(inside, inner))}
+                anchored[group] = array("q", compress(places, map(doubtful.__contains__, pieces)))
+
     def _passing(self, joined: bytes) -> list[Detector]:
         """The detectors without anchors whose quick test passes."""
         return [detector for detector in self._unanchored if detector.may_find(joined)]
@@ -147,6 +162,23 @@ class Pipeline:
         if hits and len(text) > encodings.NOISE:
             hits = [hit for hit in hits if not encodings.is_noise(text, hit.start, hit.end)]
         return jwts + hits + links
+
+
+def _preview_base64(joined: bytes, places: Places) -> Iterator[bytes | None]:
+    return map(encodings.short_run_at, repeat(joined), places)
+
+
+def _preview_escapes(joined: bytes, places: Places) -> Iterator[bytes | None]:
+    piece, end = None, 0
+    for place in places:
+        if place > end + len(_APART):
+            start, end = _string_at(joined, place)
+            piece = encodings.unescaped(joined[start:end]) if end - start <= _SHORT else None
+        yield piece
+
+
+_PREVIEWS = {_BASE64: _preview_base64, _ESCAPES: _preview_escapes}
+"""Each decodes what stands at the places of its anchors, and gives None where that is too long."""
 
 
 def _drop_places(groups: dict[int, Places], which: Set[int], inside: list[Hit]) -> None:
@@ -176,12 +208,16 @@ def _by_string(anchored: engines.Anchored, joined: bytes) -> Iterator[tuple[byte
     for group, places in anchored.items():
         first = bisect_right(places, len(_APART))
         while first < len(places):
-            start = joined.rfind(_BORDER, 0, places[first] - 2) + 2
-            end = joined.find(_BORDER, start) - 1
+            start, end = _string_at(joined, places[first])
             after = bisect_right(places, end + len(_APART), first)
             strings[start, end][group] = array("q", [min(place, end) - start for place in places[first:after]])
             first = after
     return ((joined[start:end], groups) for (start, end), groups in strings.items())
+
+
+def _string_at(joined: bytes, place: int) -> Span:
+    start = joined.rfind(_BORDER, 0, place - 2) + 2
+    return start, joined.find(_BORDER, start) - 1
 
 
 def _collect(hits: list[Hit], more: Iterable[Hit]) -> list[Hit]:

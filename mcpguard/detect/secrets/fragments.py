@@ -33,7 +33,9 @@ _DEEPEST = 32
 _MOST_BRACES = 64  # that are passed on the way back to the start of an object
 _LEAST_CHARGE = 100
 _KEY_LINE = lazy_re(rb"""(?:- +)*+(?=["']?[\w./$@-]++["']? ?:(?:\s|$))""")
-_PARENT_OF_VALUE = lazy_re(rb"""(?i)\w["']?:\s*+(?:\{|\d+\t)?\s*+["']?(?:value|default)["']? ?: ?["']?\Z""")
+_PARENT_OF_VALUE = lazy_re(
+    rb"""(?i):(?:(?<=\w:)|(?<=\w["']:))\s*+(?:\{|\d+\t)?\s*+["']?(?:value|default)["']? ?: ?["']?\Z"""
+)
 _NUMBERING = lazy_re(rb"(?m)^(?: *+\d++(?:\t|\xe2\x86\x92|: ?|\| ?)|[+](?=[ \w]))")
 # The parser counts characters and refuses control codes. This makes its offsets ours.
 _AS_ASCII = bytes(
@@ -56,7 +58,7 @@ def _find(text: bytes, places: Places) -> Iterator[Hit]:
 def _mapping_around(text: bytes, place: int) -> Span:
     """The braces around `place` if its line has any before it, or else the lines that are indented as far."""
     if parent := _PARENT_OF_VALUE.search(text, max(place - 100, 0), place + 1):
-        place = text.index(b":", parent.start())
+        place = parent.start()
     place = max(text.rfind(b":", max(place - 300, 0), place + 1), 0)
     earliest = max(place - _REACH, 0)
     line = max(text.rfind(b"\n", earliest, place) + 1, earliest)
@@ -111,18 +113,22 @@ def _line_end(text: bytes, start: int) -> int:
 
 def _column(line: bytes) -> tuple[int, bool]:
     """Where the line's key starts, and whether a dash before it opens an item of a list."""
-    line = _without_numbering(line)
+    line = _without_number(line)
     content = line.lstrip(b" -")
     return len(line) - len(content), line.lstrip().startswith(b"- ")
 
 
 def _belongs(line: bytes, column: int) -> bool:
-    line = _without_numbering(line)
+    line = _without_number(line)
     content = line.lstrip()
     indent = len(line) - len(content)
     if not content or content.startswith(b"#") or indent > column:
         return True
     return indent == column and (content.startswith(b"- ") or _KEY_LINE.match(content) is not None)
+
+
+def _without_number(line: bytes) -> bytes:
+    return _without_numbering(line) if _NUMBERING.match(line) else line
 
 
 def _without_numbering(lines: bytes) -> bytes:

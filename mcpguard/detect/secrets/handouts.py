@@ -27,7 +27,7 @@ _FOR_ONE_USE = lazy_re(
 )
 # Lasting credentials that look like signed links: an Azure account's, and a webhook's.
 _LASTING = lazy_re(
-    rb"[?&;]srt=|/triggers/|webhook|[?&;](?:access_token|password|client_secret|private_token)=|[?&;]api_?key=\D"
+    rb"[?&;](?:(?:srt|access_token|password|client_secret|private_token)=|api_?key=\D)|/triggers/|webhook"
 )
 _TEXT_ESCAPE = lazy_re(rb"(?i)%(?!2[BCF]|3[ABD]|7E)")
 _LONGEST_LINK = 8192
