@@ -1,6 +1,6 @@
 """Median latency added over a direct connection, ours against mcp-firewall's, in one run.
 
-python -m tests.bench.latency [plain] [api] [findings]
+python -m tests.bench.latency [plain] [api] [dense]
 """
 
 import json
@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from tests.bench.harness import Connection, print_table, scratch
-from tests.bench.loads import FORMS, ROWS, ROWS_WITH_FINDINGS, SIZES, Chance, answer, source_code, text
+from tests.bench.loads import DENSE_ROWS, FORMS, ROWS, SIZES, Chance, answer, source_code, text
 from tests.support import MCPGUARD, TOOLS
 
 SERVER = Path(__file__).with_name("server.py")
@@ -100,7 +100,7 @@ def ordinary_answers():
     print_table([f"Of {len(shares)} loads", "Share", "Target"], summary)
 
 
-PARTS = {"plain": plain, "api": ordinary_answers, "findings": lambda: api_answers(ROWS_WITH_FINDINGS)}
+PARTS = {"plain": plain, "api": ordinary_answers, "dense": lambda: api_answers(DENSE_ROWS)}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

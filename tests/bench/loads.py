@@ -9,6 +9,7 @@ import sysconfig
 import uuid
 from functools import cache
 from pathlib import Path
+from urllib.parse import quote
 
 SIZES = {"50 KB": 50_000, "1 MB": 1_000_000}
 ALPHANUMERIC = string.ascii_letters + string.digits
@@ -272,15 +273,33 @@ def object_with_link(chance, n):
     return row | {"Url": f"https://files.example/{row['Key']}?Expires=1799999999&Signature={chance.hex(64)}"}
 
 
-# Each finding costs Python's time, so these are shown apart from the rest.
-ROWS_WITH_FINDINGS = {"a secret in each row": payment_with_secret, "a signed link in each row": object_with_link}
+def graph_edge(chance, n):
+    """As GraphQL pages its nodes."""
+    id, cursor = (
+        base64.b64encode(f"{kind}{chance.randrange(10**9)}".encode()).decode() for kind in ("05:Issue", "cursor:v2:")
+    )
+    return {"cursor": cursor, "node": {"id": id, "number": n, "title": chance.prose(1), "createdAt": chance.time()}}
+
+
+def search_result(chance, n):
+    target = quote(f"https://{chance.choice(TOPICS)}.example/{chance.hex(12)}?q={chance.choice(NAMES)}", safe="")
+    return {"title": chance.prose(1), "url": f"https://search.example/visit?to={target}", "snippet": chance.prose(2)}
+
+
+# Each finding and each encoded value costs Python's time, so these are shown apart from the rest.
+DENSE_ROWS = {
+    "a secret in each row": payment_with_secret,
+    "a signed link in each row": object_with_link,
+    "two base64 ids in each row": graph_edge,
+    "an escaped link in each row": search_result,
+}
 
 
 def answer(shape, size, seed=1):
     """A page of rows whose indented JSON has about `size` bytes."""
     chance, rows, written = Chance(seed), [], 0
     while written < size:
-        rows.append((ROWS | ROWS_WITH_FINDINGS)[shape](chance, len(rows)))
+        rows.append((ROWS | DENSE_ROWS)[shape](chance, len(rows)))
         row = json.dumps(rows[-1], indent=2, ensure_ascii=False)
         written += len(row) + 4 * row.count("\n") + 6
     position = json.dumps({"after": chance.uuid()}).encode()  # some cursors are encoded JSON, which the log loses
