@@ -4,17 +4,14 @@ import contextlib
 import fcntl
 import os
 from collections import deque
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Callable
 
 import anyio
-import anyio.lowlevel
 
 from mcpguard.protocol.framing import LineSplitter, frame
 from mcpguard.transport.peer import Inbox
+from mcpguard.transport.readers import read_while
 
-# Asking for a large buffer costs a small message more than reading it does.
-_FIRST_READ = 64 * 1024
 _PIPE_SIZE = 2**20
 _HIGH_WATER = 2**20
 # Reading pauses at the high-water mark, so only our own answers to a peer that never reads pile up this far.
@@ -40,26 +37,8 @@ async def read_messages(fd: int, inbox: Inbox, before: Callable[[], None] = lamb
                 inbox.oversized(*line)
         return not inbox.is_behind()
 
-    while await read_while(fd, take, lambda: _PIPE_SIZE if splitter.pending else _FIRST_READ):
+    while await read_while(fd, take, _PIPE_SIZE):
         await inbox.ready()
-
-
-async def read_while(fd: int, take: Callable[[bytes], bool], size: Callable[[], int] = lambda: _FIRST_READ) -> bool:
-    """Pass chunks to `take` until it returns False. At the end of the stream, pass an empty chunk and return False."""
-    wait: Callable[[], Awaitable[None]] = partial(anyio.wait_readable, fd)
-    while True:
-        try:
-            await wait()
-        except PermissionError:  # epoll refuses regular files, which are always ready
-            wait = anyio.lowlevel.checkpoint
-        try:
-            chunk = os.read(fd, size())
-        except BlockingIOError:
-            continue
-        except ConnectionResetError:
-            chunk = b""
-        if not (take(chunk) and chunk):
-            return bool(chunk)
 
 
 class PipeWriter:

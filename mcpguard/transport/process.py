@@ -15,6 +15,7 @@ from mcpguard.sandbox.call_paths import CallPaths
 from mcpguard.sandbox.server import Event, Server
 from mcpguard.transport import pipes
 from mcpguard.transport.peer import Inbox, Observer, ServerPeer
+from mcpguard.transport.readers import read_while
 from mcpguard.transport.used_files import UsedFiles
 
 # Hosts give us two seconds after closing stdin, and as little as one after SIGTERM.
@@ -102,7 +103,7 @@ class ProcessPeer(ServerPeer):
                     observer.stderr(line.decode(errors="replace") if isinstance(line, bytes) else _LEFT_OUT)
                 return True
 
-            await pipes.read_while(self._server.stderr, take)
+            await read_while(self._server.stderr, take, _STDERR_LINE_LIMIT)
 
     async def stop(self, *, hurry: bool = False) -> int:
         self._stdin.close()
