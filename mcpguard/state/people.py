@@ -25,16 +25,18 @@ class SharedBudgets:
     def used(self, budget: str, within: float | None) -> int:
         span = self._spans[budget] = within or _DAY
         count = "SELECT count(*) FROM charges WHERE owner = ? AND budget = ? AND at > ?"
-        return int(self._store.run(count, self._owner, budget, time.time() - span)[0][0])
+        return int(self._store.charges.run(count, self._owner, budget, time.time() - span)[0][0])
 
     def charge(self, budgets: Sequence[str], limits: Mapping[str, Budget]) -> None:
-        with self._store.transaction(about=self._owner):
+        """Counts again, since another session or replica may have taken the last call meanwhile."""
+        store = self._store.charges
+        with store.transaction(about=self._owner):
             for name in budgets:
                 if (limit := limits.get(name)) and self.used(name, limit.within) >= limit.calls:
                     raise GuardError(f"Its budget ({limit.text}) is used up. Try again later.")
                 now = time.time()
                 row = (self._owner, name, now, now + self._spans.get(name, _DAY))
-                self._store.run("INSERT INTO charges VALUES (?, ?, ?, ?)", *row)
+                store.run("INSERT INTO charges VALUES (?, ?, ?, ?)", *row)
 
 
 class OwnKeys:
@@ -98,5 +100,5 @@ def labels_of(store: Store, person: str) -> list[tuple[str, str, str]]:
 
 
 def sweep(store: Store) -> None:
-    for table in ("charges", "sessions"):
-        store.run(f"DELETE FROM {table} WHERE expires < ?", time.time())
+    store.charges.run("DELETE FROM charges WHERE expires < ?", time.time())
+    store.run("DELETE FROM sessions WHERE expires < ?", time.time())

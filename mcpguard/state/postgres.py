@@ -16,7 +16,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from mcpguard.errors import GuardError, UsageError
-from mcpguard.state.store import ADDED_TABLES, FORMAT, KEY_VARIABLE, STATE_VARIABLE, TABLES, Store
+from mcpguard.state.store import ADDED_TABLES, CHARGES, FORMAT, KEY_VARIABLE, STATE_VARIABLE, TABLES, Store
 
 _SHORTEST_KEY = 32
 _PATIENCE = 3  # seconds; every caller of this replica waits meanwhile
@@ -77,6 +77,10 @@ class PostgresStore(Store):
                 f"Make it with `openssl rand -hex 32`, and name its file in {KEY_VARIABLE} on each."
             )
         return hashlib.sha256(secret).digest()
+
+    @cached_property
+    def charges(self) -> Store:
+        return self
 
     def run(self, statement: str, *values: object) -> list[Any]:
         with self._lock:
@@ -147,7 +151,7 @@ class PostgresStore(Store):
                 raise UsageError("The shared state was written by a newer mcpguard: upgrade this one.")
             elif found[1] != check:
                 raise UsageError(f"The shared state was sealed with another secret than the one in {KEY_VARIABLE}.")
-            for table in ADDED_TABLES.split(";"):
+            for table in (*ADDED_TABLES.split(";"), *CHARGES.split(";")):
                 self._execute(database, table)
             database.execute("COMMIT")
             on_failure.pop_all()

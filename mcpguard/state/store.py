@@ -31,6 +31,10 @@ CREATE TABLE consents (
     shown TEXT NOT NULL, sealed BLOB NOT NULL, scope TEXT, expires REAL NOT NULL);
 CREATE TABLE labels (host TEXT, label TEXT, PRIMARY KEY (host, label))
 """
+CHARGES = """
+CREATE TABLE IF NOT EXISTS charges (owner TEXT NOT NULL, budget TEXT NOT NULL, at REAL NOT NULL, expires REAL NOT NULL);
+CREATE INDEX IF NOT EXISTS charges_by_budget ON charges (owner, budget, at)
+"""
 # An older guard that shares the file ignores these tables, so adding one needs no new format.
 ADDED_TABLES = """
 CREATE TABLE IF NOT EXISTS flagged (
@@ -46,16 +50,11 @@ CREATE TABLE IF NOT EXISTS host_servers (
     PRIMARY KEY (host, server, folder));
 CREATE TABLE IF NOT EXISTS host_chains (
     outermost TEXT, host TEXT, server TEXT, drivers TEXT NOT NULL, PRIMARY KEY (outermost, host, server));
-CREATE TABLE IF NOT EXISTS charges (owner TEXT NOT NULL, budget TEXT NOT NULL, at REAL NOT NULL, expires REAL NOT NULL);
-CREATE INDEX IF NOT EXISTS charges_by_budget ON charges (owner, budget, at);
 CREATE TABLE IF NOT EXISTS own_keys (person TEXT, name TEXT, sealed BLOB NOT NULL, PRIMARY KEY (person, name));
 CREATE TABLE IF NOT EXISTS sessions (
     person TEXT, id TEXT, sealed BLOB NOT NULL, expires REAL NOT NULL, PRIMARY KEY (person, id))
 """
-_DAMAGED = (
-    ". Restore it from a backup, or close your hosts and run `mv {path} {path}.damaged`."
-    " A new one starts without approvals, and pins each server's tools afresh."
-)
+_DAMAGED = ". Restore it from a backup, or close your hosts and run `mv {path} {path}.damaged`. A new one {afresh}."
 _ADVICE = {
     sqlite3.SQLITE_BUSY: ". Another program holds it: `fuser -v {path}` names it. Close that, and try again.",
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
@@ -67,6 +66,8 @@ _ADVICE = {
 class Store:
     """Opens the file at first use. A Store is used from one thread."""
 
+    _NAME = "state.db"
+    _AFRESH = "starts without approvals, and pins each server's tools afresh"
     _was_locked = False
     """After one wait in vain, nothing waits again until the lock is gone."""
 
@@ -77,24 +78,32 @@ class Store:
 
     @cached_property
     def _connection(self) -> sqlite3.Connection:
-        path = folders.state() / "state.db"
+        path = folders.state() / self._NAME
         path.touch(mode=0o600)
         connection = sqlite3.connect(path, timeout=0 if self._was_locked else _PATIENCE, isolation_level=None)
         connection.row_factory = sqlite3.Row
+        self._set_up(connection)
+        return connection
+
+    def _set_up(self, connection: sqlite3.Connection) -> None:
         # Approved and revoked calls should not linger in free pages.
         connection.execute("PRAGMA secure_delete = ON")
         with connection:
             connection.execute("BEGIN IMMEDIATE")
             (found,) = connection.execute("PRAGMA user_version").fetchone()
             if found > FORMAT:
-                raise GuardError(f"{path} was written by a newer mcpguard: upgrade this one")
+                raise GuardError(f"{folders.state() / self._NAME} was written by a newer mcpguard: upgrade this one")
             if not found:
                 for table in TABLES.split(";"):
                     connection.execute(table)
                 connection.execute(f"PRAGMA user_version = {FORMAT}")
             for table in ADDED_TABLES.split(";"):
                 connection.execute(table)
-        return connection
+
+    @cached_property
+    def charges(self) -> "Store":
+        """The store that has the table of that name."""
+        return _ChargeStore()
 
     def run(self, statement: str, *values: object) -> list[Any]:
         try:
@@ -102,8 +111,9 @@ class Store:
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             self._set_locked(code == sqlite3.SQLITE_BUSY)
-            path = shlex.quote(str(folders.state() / "state.db"))
-            raise GuardError(f"cannot use {path}: {error}{_ADVICE.get(code, '').format(path=path)}") from error
+            path = shlex.quote(str(folders.state() / self._NAME))
+            advice = _ADVICE.get(code, "").format(path=path, afresh=self._AFRESH)
+            raise GuardError(f"cannot use {path}: {error}{advice}") from error
         if self._was_locked and not statement.startswith("SELECT"):  # a writer's lock lets readers pass
             self._set_locked(False)
         return rows
@@ -134,3 +144,16 @@ class Store:
     def close(self) -> None:
         if connection := self.__dict__.pop("_connection", None):
             connection.close()
+
+
+class _ChargeStore(Store):
+    """Each call under a budget adds a row, and a gateway's other callers must not wait for the disk meanwhile.
+
+    So these have a file with a write-ahead log. A crash of the machine can lose the last few; one of ours loses none.
+    """
+
+    _NAME = "budgets.db"
+    _AFRESH = "counts all budgets from nothing"
+
+    def _set_up(self, connection: sqlite3.Connection) -> None:
+        connection.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {CHARGES}")

@@ -220,6 +220,16 @@ def test_a_budget_is_the_persons_through_all_agents_and_sessions(start, issuer):
     assert gateway.agent(issuer.token("bob")).call("send", text="x") == "x"
 
 
+def test_a_budget_outlasts_a_killed_gateway(start, issuer):
+    passed = []
+    for _ in range(2):
+        gateway = start(policy="deny: [{tool: send, max_calls: 3}]")
+        alice = gateway.agent(issuer.token("alice"))
+        passed += [alice.call("send", text="x") == "x" for _ in range(2)]
+        gateway.process.kill()
+    assert passed == [True, True, True, False]
+
+
 def test_requests_are_bounded_for_each_person(start, issuer):
     gateway = start(limits={"requests_per_person": "5/hour"})
     alice = gateway.agent(issuer.token("alice"))
