@@ -96,7 +96,7 @@ def test_only_loopback_is_loopback():
 def test_host_headers():
     ours = ["localhost", "LOCALHOST:1", "127.0.0.1:1", "[::1]:1", "192.0.2.1", "named.test:1"]
     others = ["", "a.test", "localhost.a.test", "a.test@localhost", "localhost/a", "[", "localhost, a.test"]
-    assert [host for host in ours + others if is_our_host(host, {"named.test"})] == ours
+    assert [host for host in ours + others if is_our_host(host, frozenset({"named.test"}))] == ours
 
 
 def test_origin_headers():

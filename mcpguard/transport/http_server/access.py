@@ -5,6 +5,7 @@ import ipaddress
 import secrets
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
@@ -73,7 +74,8 @@ class AccessRules:
             )
 
 
-def is_our_host(header: str, names: Collection[str]) -> bool:
+@lru_cache(maxsize=16)
+def is_our_host(header: str, names: frozenset[str]) -> bool:
     """A page that rebinds its DNS name to our address still sends that name, so an address is always fine."""
     try:
         parts = urlsplit(f"//{header}")
