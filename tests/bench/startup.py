@@ -4,6 +4,7 @@
 """
 
 import json
+import random
 import statistics
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from tests.bench.harness import Connection, print_table, scratch
 from tests.bench.scaling import private_memory
 from tests.support import MCPGUARD, PYTHON_TOOLS, TOOLS
 
-RUNS = 15
+RUNS = 31
 # Each with its flags, and its target as a share of what sandbox-runtime adds.
 STARTS = {
     "default policy": ([], 0.5),
@@ -29,10 +30,13 @@ SRT_SETTINGS = {
 
 
 def first_listing(commands, folder, env):
-    """Median milliseconds of each, taking turns, after one run that warms the caches."""
-    times = [[] for _ in commands]
+    """Median milliseconds of each, after one run that warms the caches.
+
+    They take turns in a changing order, since the kernel is still clearing away one sandbox when the next starts.
+    """
+    times, generator = [[] for _ in commands], random.Random(1)
     for _ in range(RUNS + 1):
-        for own, command in zip(times, commands, strict=True):
+        for own, command in generator.sample(list(zip(times, commands, strict=True)), len(commands)):
             started = time.perf_counter()
             connection = Connection(command, folder, env)
             own.append(time.perf_counter() - started)
