@@ -103,6 +103,10 @@ def start_server(setup: Setup, backend: Backend | None = None) -> "ServerPeer":
     server = (
         _launch(setup, setup.program, backend) if setup.program else _connect(setup.invocation, setup.policy.grants)
     )
+    if server.confined:
+        from mcpguard.sandbox import login_folders
+
+        login_folders.remove_abandoned()
     diagnostics.add_secrets(server.given)
     diagnostics.debug("server started", walls=server.walls, log_dir=setup.log_dir)
     return server

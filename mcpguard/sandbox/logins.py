@@ -11,7 +11,6 @@ import io
 import json
 import os
 import subprocess
-import tempfile
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -25,6 +24,7 @@ from mcpguard import folders
 from mcpguard.errors import GuardError, UsageError
 from mcpguard.network.hosts import HostGrant
 from mcpguard.paths import is_under, remove_folder
+from mcpguard.sandbox import login_folders
 from mcpguard.sandbox.environment import trusted_program
 
 _AWS_KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
@@ -61,8 +61,7 @@ class Handover:
         self.variables: dict[str, str] = {}
         self.secrets: dict[str, str] = {}
         self._writable, self._untrusted = writable, untrusted
-        # Not among the server's own folders, where it could turn a renewal's write aside with a link.
-        self.folder = Path(tempfile.mkdtemp(prefix="", dir=folders.private(folders.data() / "logins"))).resolve()
+        self.folder = login_folders.make()
         try:
             for source, name in _chosen(logins):
                 source.hand_over(name, self)

@@ -3,8 +3,10 @@
 import base64
 import json
 import os
+import signal
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -78,6 +80,26 @@ def test_one_aws_profile_is_handed_over_and_removed_afterwards(user):
     assert key("work") not in answer
     assert not os.listdir(user.home / ".local/share/mcpguard/logins")
     assert key("default") in seen_by_server(user, "--read", credentials, also=[credentials])[0]
+
+
+def test_the_next_start_removes_a_copy_that_nobody_lived_to_remove_and_no_other(user):
+    copies, line = user.home / ".local/share/mcpguard/logins", ["--write", "seen", "--", sys.executable, "-c", READER]
+    with BareHost(user, "--login", "aws:work", *line) as killed:
+        killed.call("read", also=[])
+        [left] = copies.iterdir()
+        with BareHost(user, "--login", "aws:default", *line) as alive:
+            alive.call("read", also=[])
+            guard = killed.process.pid
+            children = Path(f"/proc/{guard}/task/{guard}/children").read_text().split()
+            for number in signal.SIGSTOP, signal.SIGKILL:
+                for pid in guard, *map(int, children):
+                    os.kill(pid, number)
+            killed.process.wait()
+            assert any(key("work") in file.read_text() for file in left.iterdir())
+            seen_by_server(user)
+            assert not left.exists()
+            alive.call("read", also=[])
+            assert key("default") in (user.folder / "seen/files").read_text()
 
 
 def test_a_sandbox_that_cannot_be_built_leaves_no_copy_of_a_login(user):
