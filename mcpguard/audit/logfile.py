@@ -12,7 +12,7 @@ from mcpguard import folders
 RESERVE = 16 * 1024
 """Bytes held back for the `end` record and the seal."""
 
-_STRIDE = 64 * 1024  # one fallocate(2) for about a hundred records; it grows with the log, up to _SMALL
+_STRIDE = 64 * 1024  # one fallocate(2) for about a hundred records; also the most that a killed guard wastes
 _KEEP_SIZE = 1
 _SMALL, _LEFT_FREE = 2**20, 4  # a log larger than _SMALL leaves _LEFT_FREE times its size free
 
@@ -94,7 +94,7 @@ class LogFile:
             disk = os.fstatvfs(self._descriptor)
             if disk.f_blocks and disk.f_bavail * disk.f_frsize < needed * _LEFT_FREE:
                 raise OSError(errno.ENOSPC, "it would take more than a fifth of the disk's free space")
-        length = needed + max(_STRIDE, min(needed // 8, _SMALL)) - self._allocated
+        length = needed + _STRIDE - self._allocated
         if _fallocate and _fallocate(
             self._descriptor, _KEEP_SIZE, ctypes.c_int64(self._allocated), ctypes.c_int64(length)
         ):
