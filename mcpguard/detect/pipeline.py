@@ -119,7 +119,7 @@ class Pipeline:
                 if hits := [hit for detector in self._for_definitions for hit in detector.find_in_definition(text)]:
                     found.setdefault(text, []).extend(hits)
         if decoded:
-            pieces = [piece.text.replace(_BORDER, b"\xfe") for _, piece in decoded]
+            pieces = [_borderless(piece.text) for _, piece in decoded]
             inner = _APART.join([b"", *set(pieces), b""])
             inside = self._confirm(inner, *self._search(inner), is_definition, (), layers - 1)
             for read, (text, piece) in zip(pieces, decoded, strict=True) if inside else ():
@@ -135,7 +135,7 @@ class Pipeline:
         for group, preview in _PREVIEWS.items():
             if not 0 < len(places := anchored.get(group, ())) < MOST_FINDINGS:
                 continue
-            pieces = [piece and piece.replace(_BORDER, b"\xfe") for piece in preview(joined, places)]
+            pieces = list(preview(joined, places))
             inner = _APART.join([b"", *set(filter(None, pieces)), b""])
             inside, passing = self._search(inner)
             if not passing:
@@ -164,8 +164,12 @@ class Pipeline:
         return jwts + hits + links
 
 
+def _borderless(decoded: bytes) -> bytes:
+    return decoded.replace(_BORDER, b"\xfe")
+
+
 def _preview_base64(joined: bytes, places: Places) -> Iterator[bytes | None]:
-    return map(encodings.short_run_at, repeat(joined), places)
+    return (run and _borderless(run) for run in map(encodings.short_run_at, repeat(joined), places))
 
 
 def _preview_escapes(joined: bytes, places: Places) -> Iterator[bytes | None]:
@@ -173,7 +177,7 @@ def _preview_escapes(joined: bytes, places: Places) -> Iterator[bytes | None]:
     for place in places:
         if place > end + len(_APART):
             start, end = _string_at(joined, place)
-            piece = encodings.unescaped(joined[start:end]) if end - start <= _SHORT else None
+            piece = _borderless(encodings.unescaped(joined[start:end])) if end - start <= _SHORT else None
         yield piece
 
 

@@ -1,6 +1,7 @@
 """Long listings are judged in bulk. That must find what a look at each row finds."""
 
 import json
+import tracemalloc
 from urllib.parse import quote
 
 import pytest
@@ -43,6 +44,18 @@ def test_the_preview_of_encodings_loses_nothing(parts):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "_PREVIEWS", {})
         assert quick == guarded.scan(value)
+
+
+def test_a_string_is_previewed_in_one_copy_however_many_escapes_it_has(guarded):
+    value = [f"%FF{number:06}" + "%3Dabcdefgh" * 44 for number in range(1000)]
+    guarded.scan(value[:1])
+    tracemalloc.start()
+    try:
+        assert guarded.scan(value) == []
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 15 * sum(map(len, value))
 
 
 def strings_in(value, key=None):
