@@ -1,7 +1,7 @@
 """Reads all the pipes of an event loop through one selector.
 
-anyio registers a descriptor anew for each wait, which costs as much as checking a small message. Here a pipe stays
-registered, and one of the reading tasks waits for all of them.
+anyio registers a descriptor anew for each wait, which a busy gateway would pay for with every answer. Here a pipe
+stays registered, and one of the reading tasks waits for all of them.
 """
 
 import os
