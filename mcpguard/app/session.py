@@ -15,6 +15,7 @@ from mcpguard.app.startup import Setup, admit
 from mcpguard.detect.scanner import Scanner
 from mcpguard.errors import GuardError
 from mcpguard.grants import Grants
+from mcpguard.guard.message import LARGE, LARGE_AMONG_PEOPLE
 from mcpguard.guard.ports import Budgets
 from mcpguard.guard.session import Session
 from mcpguard.policy.engine import CeilingError, Policy
@@ -40,6 +41,7 @@ class _LiveEnvironment:
     labels: Callable[[str | None], frozenset[str]]
     add_labels: Callable[[frozenset[str], str | None], None]
     budgets: Budgets | None
+    large: int
     now: Callable[[], float] = time.monotonic
 
 
@@ -75,6 +77,7 @@ class LiveSession:
             labels.read,
             labels.add,
             setup.budgets,
+            LARGE if principal.owns_machine else LARGE_AMONG_PEOPLE,
         )
         self.grants = None
         if setup.allowed and isinstance(server, SandboxedServer):

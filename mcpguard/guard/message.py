@@ -1,9 +1,10 @@
 """A message inside the guard, and the call that it belongs to."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from mcpguard.protocol.batches import Batch, Encoded
 from mcpguard.protocol.messages import ERROR, RESULT, Kind, RequestId, member
@@ -17,6 +18,9 @@ LARGE = 2_500_000
 
 A result of 1 MB stays below this, even when it comes both as text and as structured content.
 """
+
+LARGE_AMONG_PEOPLE = 32_000
+"""The same where other people's sessions share the event loop. A scan of this size takes a millisecond or two."""
 
 
 class Direction(StrEnum):
@@ -33,8 +37,7 @@ TO_SERVER, TO_HOST = Direction
 SENDER = {TO_SERVER: "The host's", TO_HOST: "The server's"}
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     """A request, from its arrival until it is answered or cancelled."""
 
     direction: Direction
@@ -71,7 +74,7 @@ class Restoration(NamedTuple):
     """The real value of each marker."""
 
 
-class Message(NamedTuple):
+class Message(Struct, frozen=True):
     """Nothing changes a message or its value. Checks return edits, which make a new value."""
 
     direction: Direction

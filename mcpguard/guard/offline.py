@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from mcpguard.guard.message import LARGE
 from mcpguard.guard.ports import CatalogEntry, Definition, Page, PinReview, PinStatus
 from mcpguard.protocol.wire import Json, Object
 
@@ -33,6 +34,7 @@ class OfflineEnvironment:
     confined: bool = False
     pins: OfflinePins = field(default_factory=OfflinePins)
     budgets: None = None
+    large: int = LARGE
 
     def now(self) -> float:
         return self.time

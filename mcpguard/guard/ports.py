@@ -134,6 +134,10 @@ class Environment(Protocol):
     @property
     def confined(self) -> bool: ...
     @property
+    def large(self) -> int:
+        """The size in bytes past which a message is scanned in the background."""
+
+    @property
     def pins(self) -> Pins: ...
     @property
     def budgets(self) -> Budgets | None:

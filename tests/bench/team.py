@@ -11,7 +11,8 @@ from pathlib import Path
 
 from tests.bench.harness import print_table, scratch
 from tests.bench.http import HttpConnection
-from tests.bench.latency import source_code
+from tests.bench.loads import answer, source_code
+from tests.bench.scaling import FILLINGS
 from tests.gateway.harness import Gateway, write_config
 from tests.gateway.issuer import Issuer
 from tests.gateway.services import Postgres, own_network
@@ -21,6 +22,11 @@ from tests.transport.harness import PLAIN_SERVER, Serve, listening
 PEOPLE, ROUNDS, SECONDS = 20, 5, 1
 RULES = "scoped: [{when: {group: interns}, deny: {tool: delete}}, {unless: {scope: work}, deny: {tool: '*'}}]"
 BUDGET = "deny: {tool: budgeted, rate: 100000/s}"
+LONG_SCANS = {
+    "10 MB of source code": ["".join(source_code(1_000_000, 10))],
+    "2 MB of issues": [json.dumps(answer("issues", 2_000_000), indent=2)],
+    "2 MB of secrets": [FILLINGS["secrets"]() * 2],
+}
 
 
 def calls_a_second(connections, tool):
@@ -86,9 +92,10 @@ def main(stack):
     # The checkout is on the server's import path. Started there, it would get a notice in every answer.
     stack.enter_context(chdir(folder))
     issuer, database = stack.enter_context(Issuer()), stack.enter_context(Postgres())
-    answer = ["The build passed."]
-    (small := folder / "small.json").write_text(json.dumps({"small": answer, "budgeted": answer}))
-    (large := folder / "large.json").write_text(json.dumps({"large": ["".join(source_code(1_000_000, 10))]}))
+    (small := folder / "small.json").write_text(
+        json.dumps(dict.fromkeys(["small", "budgeted"], ("The build passed.",)))
+    )
+    (large := folder / "large.json").write_text(json.dumps(LONG_SCANS))
     server = [*PLAIN_SERVER, small]
 
     def gateway(**settings):
@@ -152,7 +159,7 @@ def main(stack):
     beside = {
         "Nothing": lambda: time.sleep(1),
         "Starts": lambda: [person(ours, number) for number in range(PEOPLE, PEOPLE + 5)],
-        "Scans of 10 MB": lambda: [reader.call("large") for _ in range(3)],
+        **{name: lambda name=name: [reader.call(name) for _ in range(3)] for name in LONG_SCANS},
     }
     rows = [[name, *milliseconds_beside(people[0], work)] for name, work in beside.items()]
     print_table(["A small call, beside another's", "Median, ms", "Longest, ms"], rows)

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from mcpguard.guard.message import LARGE, TO_HOST, TO_SERVER
+from mcpguard.caller import Caller
+from mcpguard.guard.message import LARGE, LARGE_AMONG_PEOPLE, TO_HOST, TO_SERVER
 from mcpguard.guard.verdicts import PASS, Verdict, refuse
 from mcpguard.protocol.messages import REQUEST
 from tests.guard.conversation import fake_key, text, words_of
@@ -30,6 +31,16 @@ def test_other_calls_pass_a_large_result_which_then_arrives_redacted(talk):
     assert words_of(talk.run_tool("small")) == "ok"
     _, (answer,) = talk.finish_background()
     assert (answer["id"], words_of(answer).startswith("[REDACTED:")) == (1, True)
+
+
+@pytest.mark.parametrize(("principal", "is_deferred"), [(None, False), (Caller("https://issuer.test", "alice"), True)])
+def test_among_other_people_a_much_smaller_result_is_scanned_in_the_background(converse, principal, is_deferred):
+    talk = converse(principal=principal)
+    talk.holds_background = True
+    talk.call("big")
+    _, at_once = talk.from_server({"id": 1, "result": text(fake_key() + " " * LARGE_AMONG_PEOPLE)})
+    _, later = talk.finish_background()
+    assert (bool(later), words_of(*at_once, *later).startswith("[REDACTED:")) == (is_deferred, True)
 
 
 @pytest.mark.parametrize("cancelled_first", [True, False])

@@ -9,7 +9,7 @@ from operator import getitem
 from mcpguard.detect.findings import Category, Finding
 from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.edits import Redact
-from mcpguard.guard.message import LARGE, TO_HOST, TO_SERVER, Direction, Message
+from mcpguard.guard.message import TO_HOST, TO_SERVER, Direction, Message
 from mcpguard.guard.verdicts import PASS, Refusal, Scan, Verdict, refuse
 from mcpguard.policy.decisions import Action, Actions, ContentRules, RuleRef
 from mcpguard.protocol import methods, revisions
@@ -95,8 +95,9 @@ _SCANNED_CLEAN = Verdict(scan=_CLEAN)
 class ContentChecks:
     """The content rules of one direction. It has no state, so it can work on any thread."""
 
-    def __init__(self, direction: Direction, rules: ContentRules, scanner: Scanner) -> None:
+    def __init__(self, direction: Direction, rules: ContentRules, scanner: Scanner, large: int) -> None:
         self._to_host = direction is TO_HOST
+        self._large = large
         self._scanner = scanner
         categories = (Category.SECRETS, Category.HIDDEN_TEXT, Category.INJECTION, Category.PII)
         self._enforced = {category: rules.actions(category) for category in categories}
@@ -113,7 +114,7 @@ class ContentChecks:
 
     def scan(self, message: Message, _: Verdict) -> Verdict:
         """The first check on every message, so that a refused one is also recorded with its findings redacted."""
-        if len(message.wire) > LARGE:
+        if len(message.wire) > self._large:
             return Verdict(deferred=lambda: Verdict(scan=self.scan_now(message)))
         scan = self.scan_now(message)
         return _SCANNED_CLEAN if scan is _CLEAN else Verdict(scan=scan)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from mcpguard.detect.scanner import Scanner
 from mcpguard.guard import edits, notices
 from mcpguard.guard.checks.call_rules import CallRules
@@ -49,8 +51,8 @@ class Checks:
     def adopt(self, policy: Policy) -> None:
         """Judge messages by `policy` from now on. Budgets, pins and hidden values carry over."""
         methods = MethodRules(policy)
-        request_content = ContentChecks(TO_SERVER, policy.input, self._scanner)
-        result_content = ContentChecks(TO_HOST, policy.output, self._scanner)
+        request_content = ContentChecks(TO_SERVER, policy.input, self._scanner, self._environment.large)
+        result_content = ContentChecks(TO_HOST, policy.output, self._scanner, self._environment.large)
         server_requests = ServerRequests(self._server, policy, methods, self._scanner, self._environment)
         self.checks: dict[tuple[Direction, Kind], tuple[Check, ...]] = {
             (TO_SERVER, REQUEST): (
@@ -107,7 +109,7 @@ class Checks:
         if message.direction is TO_SERVER and message.kind is REQUEST:
             message = self._hidden_values.restore(message)
             if self._continuations.is_later_round(message):
-                return message._replace(is_later_round=True)
+                return replace(message, is_later_round=True)
         return message
 
     def run(self, message: Message, finished: Mapping[Check, Verdict]) -> Verdict | Deferral:
