@@ -14,7 +14,7 @@ from mcpguard.app.sandbox_events import SandboxEvents
 from mcpguard.app.session import LiveSession
 from mcpguard.app.startup import Setup
 from mcpguard.guard.message import TO_HOST, TO_SERVER, Direction
-from mcpguard.protocol.wire import Object
+from mcpguard.protocol.wire import Json, Object
 from mcpguard.transport import memory
 from mcpguard.transport.peer import Peer, ServerPeer
 
@@ -234,11 +234,11 @@ class _Inbox:
     def limit(self) -> int:
         return self._relay.live.policy.limits.message_size
 
-    def message(self, line: bytes) -> None:
+    def message(self, line: bytes, value: Json = None) -> None:
         self._relay.wake()
         if self._grants:
             self._grants.catch_up()
-        self._guard.receive(self._direction, line)
+        self._guard.receive(self._direction, line, value)
 
     def oversized(self, head: bytes, tail: bytes) -> None:
         self._relay.wake()

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from mcpguard.detect import encodings, json_text
 from mcpguard.detect.detector import Detector, MemberHit
 from mcpguard.detect.findings import Hit, Json, Path
@@ -17,7 +19,7 @@ _NESTING = 4  # JSON in a string of JSON in a string, and so on
 _FILE_KEYS = ("blob", "data")
 
 
-class Profile(NamedTuple):
+class Profile(Struct, frozen=True):
     """The detectors of a scan, by what they are shown."""
 
     pipeline: Pipeline

@@ -59,9 +59,10 @@ class Session:
 
     # 1. Parse
 
-    def receive(self, direction: Direction, line: bytes) -> None:
+    def receive(self, direction: Direction, line: bytes, parsed: Json = None) -> None:
+        """`parsed` is given by a transport that has parsed the message, and `line` is then its canonical encoding."""
         try:
-            value, wire = parse(line)
+            value, wire = parse(line) if parsed is None else (parsed, line)
         except Malformed as fault:
             self._replies.reject_line(direction, line, fault)
             return
@@ -161,8 +162,8 @@ class Session:
             self.has_answered |= response.direction is TO_HOST
             if type(id) is not type(call.id):
                 response = Message.of(response.direction, response.kind, call, {**response.value, "id": call.id})
-            access = self._access if can_ask(call) else None
-            if access and access.holds_answer(call, response.wire, partial(self._end_call, response)):
+            access = self._access
+            if access and can_ask(call) and access.holds_answer(call, response.wire, partial(self._end_call, response)):
                 return
         self._end_call(response)
 

@@ -1,7 +1,9 @@
 """What a check returns, and how the verdicts of several checks become one."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct
 
 from mcpguard import diagnostics
 from mcpguard.detect.findings import Finding
@@ -24,7 +26,7 @@ class Refusal(Exception):
         self.code = code
 
 
-class Scan(NamedTuple):
+class Scan(Struct, frozen=True):
     """What the detectors found in a message, with all the work that grows with the number of findings."""
 
     findings: Sequence[Finding]
@@ -36,7 +38,7 @@ class Scan(NamedTuple):
     """The findings as the log lists them."""
 
 
-class Verdict(NamedTuple):
+class Verdict(Struct, frozen=True):
     """The default lets the message pass unchanged."""
 
     refusal: Refusal | None = None

@@ -84,7 +84,7 @@ class _Attempt:
         said = [f"| {line}" for line in self._last_words if line.strip() not in result.detail]
         return Trial("failed", "\n".join([result.detail, *said]))
 
-    def message(self, line: bytes) -> None:
+    def message(self, line: bytes, value: object = None) -> None:
         self._outbox.send_nowait(frame(line))
 
     async def _list_tools(self, client: Client) -> None:

@@ -15,6 +15,9 @@ HANDSHAKES = frozenset({"initialize", "server/discover"})
 LIFECYCLE = HANDSHAKES | {"ping", "notifications/initialized", CANCELLED, "notifications/progress"}
 """No policy can stop these."""
 
+LEGACY_SETUP = frozenset({"initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"})
+"""Each sets up what lasts for a legacy session."""
+
 MULTI_ROUND = {"tools/call": "tool", "prompts/get": "prompt", "resources/read": "resource"}
 """Calls that may be answered with `input_required`, and the kind of thing that each names."""
 

@@ -9,7 +9,8 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from mcpguard.grant_flags import GrantFlag
 from mcpguard.network.hosts import WEB_PORTS, HostGrant
@@ -27,8 +28,7 @@ _SURROUNDINGS = re.compile(r"/(?:\.env[\w.-]*|\.git|node_modules|package\.json|p
 _VARIABLE = re.compile(rb"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
 
 
-@dataclass(slots=True)
-class _Call:
+class _Call(Struct):
     request: bytes
     method: str
     params: object
@@ -45,6 +45,8 @@ class CallRefusals:
         self._opened += [confinement.home, confinement.scratch, *confinement.hidden, "/proc", "/dev"]
         self._calls: dict[int, _Call] = {}
         self._earlier: dict[str, Denied] = {}
+        self._has_lasting_news = False
+        """Whether an earlier refusal may belong in an answer that reports success. Routine probes do not."""
         self._untold: set[str] = set()
         self._outside_calls: set[GrantFlag | None] = set()
         self._lifted: list[GrantFlag] = []
@@ -90,6 +92,7 @@ class CallRefusals:
         if (denied := refusals.describe(event, self.confinement, in_call=bool(working))) is None:
             return None
         denied = denied._replace(flag=denied.flag and self.with_port(denied.flag))
+        self._has_lasting_news |= denied.told is Told.ALWAYS
         for call in working:
             _keep(call.met, denied)
         if not working:
@@ -147,8 +150,14 @@ class CallRefusals:
             if not (call.met and any(each.told is Told.ALWAYS for each in call.met.values())):
                 for event in self._hidden_from_server(call, failure):
                     self._record(event)
-        if failure is None and not ((call.met or self._earlier) and call.method in (*_WORK, *_TASK_OUTPUTS)):
+        has_news = call.met or self._has_lasting_news
+        if failure is None and not (has_news and call.method in (*_WORK, *_TASK_OUTPUTS)):
             return [], []
+        return self._to_tell(call, failure, matters)
+
+    def _to_tell(
+        self, call: _Call, failure: bytes | None, matters: Callable[[Denied], bool]
+    ) -> tuple[list[Denied], list[Denied]]:
         own = sorted((each for each in call.met.values() if _is_told(each, failure)), key=lambda each: each.told.value)
         earlier = [each for each in self._earlier.values() if each.subject not in call.met and _is_told(each, failure)]
         if failure is not None:

@@ -14,10 +14,11 @@ class HeldFiles:
         self._stamps: dict[bytes, tuple[int, ...]] = {}
         self._handles: Mapping[bytes, bytes] = {}
 
+    def __len__(self) -> int:
+        return len(self._stamps)
+
     def changed(self, opened: Collection[bytes]) -> list[bytes]:
         """Those that changed since the last time. `opened` have been opened for writing since then."""
-        if not (opened or self._stamps):
-            return []
         changed, has_closed = [], False
         for path, before in self._stamps.items():
             now = _stamp(self._handles[path])

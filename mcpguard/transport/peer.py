@@ -22,8 +22,11 @@ class Inbox(Protocol):
     def limit(self) -> int:
         """The largest message, in bytes."""
 
-    def message(self, line: bytes) -> None:
-        """One message or batch. An answer may come through `Peer.send` before this returns."""
+    def message(self, line: bytes, value: Json = None) -> None:
+        """One message or batch. An answer may come through `Peer.send` before this returns.
+
+        A peer that has parsed it already gives the `value`, of which `line` must be our own encoding.
+        """
 
     def oversized(self, head: bytes, tail: bytes) -> None:
         """The two ends of a message that was past `limit`."""

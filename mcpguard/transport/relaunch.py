@@ -310,6 +310,6 @@ class _Sieve:
     def limit(self) -> int:
         return self._inbox.limit
 
-    def message(self, line: bytes) -> None:
+    def message(self, line: bytes, value: Json = None) -> None:
         if not self._peer.takes_answer(line):
-            self._inbox.message(line)
+            self._inbox.message(line, value)

@@ -120,6 +120,8 @@ class UsedFiles:
         """Call this just before the set of calls in flight changes."""
         if self._may_have_entries:
             self.read()
+            if not (self._period or self._held):
+                return
             period, self._period = self._period, None
             if modified := self._held.changed(period.written() if period else ()):
                 period = period or Period()

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from mcpguard.detect.scanner import Scanner
 from mcpguard.guard import edits
 from mcpguard.guard.budgets import SessionBudgets
@@ -70,7 +72,7 @@ class CallRules:
             verdict = verdict.plus(self._judge(policy, request, call, member(edited, "params")))
         if request.restoration:
             self._facts.noted.pop("paths", None)  # they could hold a restored value
-        return verdict._replace(facts=self._facts.noted) if self._facts.noted else verdict
+        return replace(verdict, facts=self._facts.noted) if self._facts.noted else verdict
 
     def check_contents(self, policy: Policy, result: Message, _: Verdict) -> Verdict:
         """Judge the resources that come with the one that was read, as the files of a folder do."""

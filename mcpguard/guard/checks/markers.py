@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from itertools import islice
 
+from msgspec.structs import replace
+
 from mcpguard.detect.scanner import Scanner
 from mcpguard.guard import notices
 from mcpguard.guard.checks.content import is_provider_key
@@ -81,7 +83,7 @@ class HiddenValues:
         if not used:
             return request
         value = {**request.value, "params": params}
-        return request._replace(value=value, wire=encode(value), restoration=Restoration(request.value, used))
+        return replace(request, value=value, wire=encode(value), restoration=Restoration(request.value, used))
 
     def check(self, request: Message, earlier: Verdict) -> Verdict:
         """Ask before a restored request is sent."""

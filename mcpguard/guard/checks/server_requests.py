@@ -5,6 +5,8 @@ from decimal import Decimal
 from pathlib import Path as Folder
 from urllib.parse import unquote, urlsplit
 
+from msgspec.structs import replace
+
 from mcpguard.detect.findings import Path
 from mcpguard.detect.scanner import Scanner
 from mcpguard.guard.checks.methods import MethodRules
@@ -115,7 +117,7 @@ class ServerRequests:
         is_completion = "content" in answer and (message.method == SAMPLING or "role" in answer)
         if is_completion and self._methods.effect(TO_HOST, SAMPLING) is Effect.ASK:
             question = "The model's completion is about to go to the server."
-            return verdict._replace(questions=(question,), rules=self._policy.method(SAMPLING).rules)
+            return replace(verdict, questions=(question,), rules=self._policy.method(SAMPLING).rules)
         return verdict
 
     def _narrow_root(self, root: Object, path: Path) -> list[Edit]:

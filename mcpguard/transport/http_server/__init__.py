@@ -1,7 +1,7 @@
 """`serve`: HTTP clients as the host's end of a relay.
 
-`listener` runs uvicorn. `routes` checks each request with `access` and finds its channel among the `sessions`. A
-channel hands the message to the guard, and puts what comes back on the right one of the `responses`.
+`listener` runs uvicorn, with our `connection`. `routes` checks each request with `access` and finds its channel among
+the `sessions`. A channel hands the message to the guard, and puts what comes back on the right one of the `responses`.
 
 `team` takes the place of `access` and `sessions` where many people sign in with OAuth.
 

@@ -5,9 +5,9 @@ import time
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import anyio
+from msgspec import Struct
 
 from mcpguard.policy.decisions import RuleRef
 from mcpguard.protocol import messages
@@ -31,8 +31,7 @@ _MAX_UNSENT_BYTES = 2**20
 _TIME_TO_FALL_SILENT = 5
 
 
-@dataclass(frozen=True)
-class _OpenRequest:
+class _OpenRequest(Struct, frozen=True):
     request: Object
     response: Response
 
@@ -49,6 +48,8 @@ class Channel(Peer):
         self._started = anyio.Event()
         self._ended: str | None = None
         self._left = anyio.Event()
+        self.has_left = False
+        """Whether it was told to leave, or its relay has ended."""
         self.has_succeeded = False
         """Whether any request has had a result."""
         self.challenge: Callable[[Sequence[RuleRef]], Headers] = lambda rules: ()
@@ -60,9 +61,9 @@ class Channel(Peer):
         """Holds the channel for one HTTP request, once the guard can take it."""
         self._users += 1
         try:
-            if not self._started.is_set():
+            if not self._inbox:
                 await self._started.wait()
-            if self._inbox and not self._ended:
+            if self._inbox and not self._ended and self._inbox.is_behind():
                 await self._inbox.ready()
             if self._ended or not self._inbox:
                 raise HttpError(502, str(self._ended), code=Code.UNANSWERED)
@@ -85,10 +86,6 @@ class Channel(Peer):
         subscriptions = sum(pending.request["method"] == SUBSCRIPTION for pending in self._pending.values())
         return max(self._users, len(self._pending)) > subscriptions
 
-    @property
-    def has_left(self) -> bool:
-        return self._left.is_set() or self._ended is not None
-
     def idle_for(self) -> float:
         return 0 if self.is_in_use else time.monotonic() - self._last_used
 
@@ -99,11 +96,12 @@ class Channel(Peer):
 
     def leave(self) -> None:
         """Ends the session as a stdio host does by closing its pipe, so the server gets time to finish."""
+        self.has_left = True
         self._left.set()
 
     def end(self, reason: str) -> None:
         """Call this once the relay has ended. Each request that is still open gets an error."""
-        self._ended = reason
+        self._ended, self.has_left = reason, True
         self._started.set()
         for id in list(self._pending):
             answer = messages.error(id, Code.UNANSWERED, f"mcpguard: {reason}")
@@ -173,18 +171,24 @@ class SessionChannel(Channel):
         super().__init__()
         self.listener = listener
 
-    def post(self, inbox: Inbox, line: bytes, parts: list[Object]) -> Response | None:
+    def post(self, inbox: Inbox, line: bytes, message: Json) -> Response | None:
         """Hands a message or batch to the guard. Returns the response to write, or None if no part is a request."""
-        requests = {part["id"]: part for part in parts if "method" in part and "id" in part}
-        if len(requests) < sum("method" in part and "id" in part for part in parts) or self._pending.keys() & requests:
-            raise HttpError(400, "A request with this id is still in flight.")
-        response = Response(inbox.limit, due=len(requests), streams=line.startswith(b"["))
-        self._pending.update((id, _OpenRequest(request, response)) for id, request in requests.items())
-        inbox.message(line)
-        for part in parts:
-            id: Json = member(part, "params").get("requestId") if part.get("method") == CANCELLED else None
-            if is_id(id) and (cancelled := self._pending.pop(id, None)):
-                cancelled.response.answer(None)
+        requests: dict[RequestId, Object] = {}
+        cancelled: list[Json] = []
+        for part in message if type(message) is list else (message,):
+            if "method" in part and "id" in part:
+                if part["id"] in requests or part["id"] in self._pending:
+                    raise HttpError(400, "A request with this id is still in flight.")
+                requests[part["id"]] = part
+            elif part.get("method") == CANCELLED:
+                cancelled.append(member(part, "params").get("requestId"))
+        response = Response(inbox.limit, due=len(requests), streams=type(message) is list)
+        for id, request in requests.items():
+            self._pending[id] = _OpenRequest(request, response)
+        inbox.message(line, message)
+        for id in cancelled:
+            if is_id(id) and (pending := self._pending.pop(id, None)):
+                pending.response.answer(None)
         return response if requests else None
 
     def _answer(self, pending: _OpenRequest, line: bytes, message: Object) -> None:
@@ -219,7 +223,7 @@ class SharedChannel(Channel):
         ours = {**request, "id": id}
         if "progressToken" in pending.meta:
             ours = replaced(ours, ("params", "_meta", "progressToken"), id)
-        inbox.message(encode(ours))
+        inbox.message(encode(ours), ours)
         return id, pending.response
 
     def withdraw(self, inbox: Inbox, id: int) -> None:
@@ -232,7 +236,7 @@ class SharedChannel(Channel):
     def _answer(self, pending: _OpenRequest, line: bytes, message: Object) -> None:
         if pending.request["method"] == "tools/list":
             self._mirror.learn(member(message, "result"))
-        if type(code := member(message, "error").get("code")) is int:
+        if "error" in message and type(code := member(message, "error").get("code")) is int:
             pending.response.status = _MODERN_STATUS.get(code, pending.response.status)
         if _SUBSCRIPTION in member(message, "result", "_meta"):
             message = replaced(message, ("result", "_meta", _SUBSCRIPTION), pending.request["id"])

@@ -5,22 +5,19 @@ import signal
 import socket
 import ssl
 from collections.abc import Iterator
-from typing import Any
 
 import anyio
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from mcpguard.errors import GuardError
 from mcpguard.transport import memory
 from mcpguard.transport.http_server.access import AccessRules
+from mcpguard.transport.http_server.connection import KEEP_ALIVE, Connection
+from mcpguard.transport.http_server.responses import slow_responses
 from mcpguard.transport.http_server.routes import Application, SingleUser
 from mcpguard.transport.http_server.sessions import Servers, Sessions
 
-# Longer than clients keep an idle connection, so that none sends a call into one that we are closing.
-_KEEP_ALIVE = 120
 _TIME_TO_FINISH = 3
-_LARGEST_HEAD = 128 * 1024
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -28,7 +25,7 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise GuardError(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
-    # Connections inherit it. A response's head and body are two writes, and the second would wait 40 ms.
+    # Connections inherit it. Without it, a stream's next event could wait 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
@@ -54,51 +51,12 @@ def serve_http(
     anyio.run(main)
 
 
-class _Connection(HttpToolsProtocol):
-    """Bounds a request's head in size and time. Anyone can send one, and uvicorn would keep an endless one."""
-
-    _head: int | None = None
-    """While a head is incomplete, the bytes that have followed its first chunk."""
-    _timer: Any = None
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        self._timer = self.loop.call_later(_KEEP_ALIVE, transport.close)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_timer()
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes | memoryview) -> None:
-        if self._head is not None:
-            self._head += len(data)
-        super().data_received(data)
-        if self._head is not None:
-            self._timer = self._timer or self.loop.call_later(_KEEP_ALIVE, self.transport.close)
-            if self._head > _LARGEST_HEAD:
-                self.send_400_response("The request's headers are too large.")
-
-    def on_message_begin(self) -> None:
-        self._head = 0
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        self._head = None
-        self._stop_timer()
-        super().on_headers_complete()
-
-    def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
-
-
 class Uvicorn(uvicorn.Server):
     def __init__(self, app: Application, tls: ssl.SSLContext | None = None) -> None:
         config = uvicorn.Config(
             app,
             interface="asgi3",
-            http=_Connection,
+            http=Connection,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -107,7 +65,7 @@ class Uvicorn(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             date_header=False,
-            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_keep_alive=KEEP_ALIVE,
             timeout_graceful_shutdown=_TIME_TO_FINISH,
         )
         config.load()
@@ -122,4 +80,7 @@ class Uvicorn(uvicorn.Server):
 
     async def main_loop(self) -> None:
         """Sleeps until told to stop. uvicorn's own loop would wake ten times a second."""
-        await self.told_to_stop.wait()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(slow_responses.follow)
+            await self.told_to_stop.wait()
+            tasks.cancel_scope.cancel()

@@ -20,6 +20,7 @@ Headers = Sequence[tuple[bytes, bytes]]
 _KEEP_ALIVE_INTERVAL = 15
 # A task that watches for the client to hang up costs more than a quick call, so it starts only after this long.
 _UNWATCHED = 0.05
+_EMPTY = (b"content-length", b"0")
 _STREAM_HEADERS = [
     (b"content-type", EVENT_STREAM.encode()),
     (b"cache-control", b"no-cache, no-transform"),
@@ -45,8 +46,8 @@ class HttpError(Exception):
 
 
 async def respond(send: Send, status: int, json: bytes = b"", headers: Headers = ()) -> None:
-    typed = [(b"content-type", b"application/json")] if json else []
-    fields = [*typed, (b"content-length", b"%d" % len(json)), *headers]
+    fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(json))] if json else [_EMPTY]
+    fields += headers
     await send({"type": "http.response.start", "status": status, "headers": fields})
     await send({"type": "http.response.body", "body": json})
 
@@ -60,6 +61,37 @@ class EarlyAnswer(HttpError):
 
     async def write(self, send: Send) -> None:
         await respond(send, 200, encode({"jsonrpc": "2.0", "id": self.id, "result": self._result}))
+
+
+class _SlowResponses:
+    """Wakes the responses that still wait for their first message after `_UNWATCHED`, or at most twice that.
+
+    One timer serves them all, since a timer for each costs a twentieth of a quick call.
+    """
+
+    def __init__(self) -> None:
+        self._recent: list[Response] = []
+        self._resume: Callable[[], None] = lambda: None
+
+    def add(self, response: "Response") -> None:
+        if not self._recent:
+            self._resume()
+        self._recent.append(response)
+
+    async def follow(self) -> None:
+        while True:
+            if not self._recent:
+                resumed = anyio.Event()
+                self._resume = resumed.set
+                await resumed.wait()
+            waiting, self._recent = self._recent, []
+            await anyio.sleep(_UNWATCHED)
+            for response in waiting:
+                if response.is_open:
+                    response.wake()
+
+
+slow_responses = _SlowResponses()
 
 
 class Response:
@@ -83,34 +115,38 @@ class Response:
         if self.is_open and self._backlog > self._limit:  # a client that has stopped reading must not hold up others
             self._lines.clear()
             self.close()
-        self._backlog += len(line)
-        self._put(line)
+        if self.is_open:
+            self._backlog += len(line)
+            self._lines.append(line)
+            self._changed.set()
 
     def answer(self, line: bytes | None) -> None:
         """`line` is None for a cancelled request. Answers do not count as backlog, since a batch's come all at once."""
-        if line:
-            self._put(line)
+        if line and self.is_open:
+            self._lines.append(line)
         self._due -= 1
-        if not self._due:
-            self.close()
+        self.is_open &= self._due != 0
+        if line or not self._due:
+            self._changed.set()
 
     def close(self) -> None:
         self.is_open = False
         self._changed.set()
 
-    def _put(self, line: bytes) -> None:
-        if self.is_open:
-            self._lines.append(line)
+    def wake(self) -> None:
+        if self._may_be_plain:
             self._changed.set()
 
     async def write(self, receive: Receive, send: Send, lifetime: float = math.inf) -> None:
         """Returns when all is written, the client has gone, or `lifetime` seconds have passed."""
         try:
             if self._may_be_plain and self.is_open:
-                await self._wait(_UNWATCHED)
+                slow_responses.add(self)
+                await self._changed.wait()
             if self._may_be_plain and self._lines:
-                await self._finish(send)
+                await respond(send, self.status, self._lines.pop(), self.headers)
                 return
+            self._changed = anyio.Event()
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._close_on_disconnect, receive, lifetime)
                 if self._may_be_plain and self.is_open:
@@ -118,7 +154,7 @@ class Response:
                 await self._finish(send)
                 tasks.cancel_scope.cancel()
         finally:
-            self.close()
+            self.is_open = False
 
     async def _finish(self, send: Send) -> None:
         if self._may_be_plain and self._lines:
@@ -151,6 +187,6 @@ class Response:
                 return
             await self._wait()
 
-    async def _wait(self, seconds: float = _KEEP_ALIVE_INTERVAL) -> None:
-        with anyio.move_on_after(seconds):
+    async def _wait(self) -> None:
+        with anyio.move_on_after(_KEEP_ALIVE_INTERVAL):
             await self._changed.wait()

@@ -3,15 +3,16 @@
 import io
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
+
+from msgspec import Struct
 
 from mcpguard import diagnostics
 from mcpguard.notices import tell_user
 from mcpguard.protocol import batches, revisions
 from mcpguard.protocol.messages import Code, Remains, classify, member
-from mcpguard.protocol.methods import SUBSCRIPTION
+from mcpguard.protocol.methods import LEGACY_SETUP, SUBSCRIPTION
 from mcpguard.protocol.wire import Json, Malformed, Object, encode, parse
 from mcpguard.transport.http_common.headers import SESSION_HEADER, VERSION_HEADER, HeaderMirror
 from mcpguard.transport.http_common.sse import EVENT_STREAM
@@ -22,8 +23,6 @@ from mcpguard.transport.http_server.sessions import Sessions
 
 _MAX_HELD, _SMALL = 128 * 2**20, 64 * 1024
 _LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", revisions.LATEST_LEGACY)
-# Each sets up state for one client, which on the shared server would be everyone's.
-_LEGACY_ONLY = frozenset({"initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"})
 
 
 class SessionSource(Protocol):
@@ -80,15 +79,13 @@ class SingleUser(Application):
         await Exchange(self._sessions, self._held, headers, receive, send).run(scope["method"])
 
 
-@dataclass
-class HeldBytes:
+class HeldBytes(Struct):
     """The size of the bodies of all open requests of one user."""
 
     count: int = 0
 
 
-@dataclass(slots=True)
-class Exchange:
+class Exchange(Struct, frozen=True):
     """One request to an MCP endpoint, from a sender who may use it."""
 
     _sessions: SessionSource
@@ -129,8 +126,7 @@ class Exchange:
 
     async def _deliver(self, message: Json, wire: bytes) -> None:
         session = self._headers.get(SESSION_HEADER)
-        is_stateless = revisions.stateless_capabilities(member(message, "params")) is not None
-        is_modern = _names_modern(self._headers) or (is_stateless and session is None and not _is_initialize(message))
+        is_modern = _names_modern(self._headers) or (session is None and _is_stateless(message))
         try:
             await self._sessions.admit(message, wire, None if is_modern else session)
             if is_modern:
@@ -149,7 +145,7 @@ class Exchange:
         id, channel = self._sessions.open(request)
         try:
             async with channel as inbox:
-                response = channel.post(inbox, wire, [request])
+                response = channel.post(inbox, wire, request)
                 assert response is not None
                 response.headers = [*response.headers, (SESSION_HEADER.encode(), id.encode())]
                 await response.write(self._receive, self._send)
@@ -159,7 +155,7 @@ class Exchange:
     async def _post_legacy(self, id: str, message: Json, wire: bytes) -> None:
         channel = self._sessions.find(id, message)
         async with channel as inbox:
-            response = channel.post(inbox, wire, message if type(message) is list else [message])
+            response = channel.post(inbox, wire, message)
             await (response.write(self._receive, self._send) if response else respond(self._send, 202))
 
     async def _post_modern(self, request: Json) -> None:
@@ -171,7 +167,7 @@ class Exchange:
             return
         if fault := self._sessions.mirror.fault(request, self._headers):
             raise HttpError(400, fault)
-        if request["method"] in _LEGACY_ONLY:
+        if request["method"] in LEGACY_SETUP:  # on the shared server, it would hold for everyone
             raise HttpError(404, f"This revision has no `{request['method']}`.", code=Code.METHOD_NOT_FOUND)
         lifetime = self._sessions.stream_lifetime if request["method"] == SUBSCRIPTION else math.inf
         channel = self._sessions.shared()
@@ -196,6 +192,10 @@ def _headers(scope: Scope) -> dict[str, str]:
 
 def _names_modern(headers: dict[str, str]) -> bool:
     return headers.get(VERSION_HEADER, revisions.LATEST_LEGACY) not in _LEGACY_VERSIONS
+
+
+def _is_stateless(message: Json) -> bool:
+    return revisions.stateless_capabilities(member(message, "params")) is not None and not _is_initialize(message)
 
 
 def _is_initialize(message: Json) -> bool:
@@ -228,7 +228,7 @@ def _parse(body: bytes) -> tuple[Json, bytes]:
         message, wire = parse(body)
         code = Code.INVALID_REQUEST
         is_batch = type(message) is list and 0 < len(message) <= batches.MAX_MEMBERS
-        for part in message if is_batch else [message]:
+        for part in message if is_batch else (message,):
             classify(part)
     except Malformed as fault:
         error = HttpError(400, f"The message was refused: {fault}.", code=code)

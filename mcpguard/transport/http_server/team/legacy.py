@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from mcpguard.protocol import messages, revisions
 from mcpguard.protocol.messages import is_id, member
-from mcpguard.protocol.methods import CANCELLED
+from mcpguard.protocol.methods import CANCELLED, LEGACY_SETUP
 from mcpguard.protocol.wire import Json, Object, encode, parse
 from mcpguard.transport.http_server.channels import Listener, SessionChannel
 from mcpguard.transport.http_server.responses import HttpError
@@ -35,7 +35,9 @@ class Session:
         """Keeps what these messages set up. Returns whether there was any."""
         setup = self.setup
         for part in parts:
-            method, params = part.get("method"), member(part, "params")
+            if (method := part.get("method")) not in LEGACY_SETUP:
+                continue
+            params = member(part, "params")
             if method == "initialize" and not setup:
                 setup = [{"method": method, "params": params}]
             elif method == "logging/setLevel":
@@ -54,8 +56,10 @@ class Session:
 
     def awaiting(self, message: Json) -> "ReturningChannel | None":
         """The channel that an answer or a cancellation is for, which may be one that is being retired."""
+        if type(message) is not dict or message.get("method", CANCELLED) != CANCELLED:
+            return None
         channels = (process.channel for process in self.processes if not process.channel.has_left)
-        return next((channel for channel in channels if channel.awaits(member(message))), None)
+        return next((channel for channel in channels if channel.awaits(message)), None)
 
 
 class ReturningChannel(SessionChannel):
@@ -82,7 +86,7 @@ class ReturningChannel(SessionChannel):
     async def run(self, inbox: Inbox) -> None:
         for step in self._setup:
             request = messages.request(f"resume-{secrets.token_hex(8)}", step["method"], step["params"])
-            response = self.post(inbox, encode(request), [request])
+            response = self.post(inbox, encode(request), request)
             answer = member(parse(await response.last_line() or b"{}")[0]) if response else {}
             if step["method"] == "initialize":
                 if "result" not in answer:

@@ -63,7 +63,7 @@ class Process(Generic[_Kind]):
 
     def suits(self, offer: Offer, caller: Caller, fixed_keys: Hashable) -> bool:
         is_alive = not (self.is_retired or self.channel.has_left)
-        return is_alive and self.offer is offer and self.caller == caller and self.fixed_keys == fixed_keys
+        return is_alive and (self.offer, self.caller, self.fixed_keys) == (offer, caller, fixed_keys)
 
 
 class _Share:

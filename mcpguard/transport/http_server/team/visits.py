@@ -102,9 +102,7 @@ class Visit:
     async def admit(self, message: Json, wire: bytes, session: str | None) -> None:
         if self._token.signature in wire:
             raise HttpError(400, "The message holds your access token, which must not reach the server or the log.")
-        parts = message if type(message) is list else [message]
-        requests = [part for part in parts if "method" in part and "id" in part]
-        if requests and not self._team.takes_calls:  # an answer or a cancellation still helps a call to end
+        if not self._team.takes_calls and _requests_in(message):  # an answer or a cancellation helps a call to end
             raise HttpError(503, "This replica is shutting down. Nothing was forwarded.", code=Code.UNANSWERED)
         try:
             needed = self._offer.own_keys(self._caller)
@@ -117,7 +115,7 @@ class Visit:
         if params.get("requestState") == ASKED:
             await self._wait_for_key(self._ring, member(params, "inputResponses", ASKED))
         # A local server can start and list its tools without the key. A remote one cannot.
-        blocked = [request for request in requests if self._offer.is_remote or request["method"] in MULTI_ROUND]
+        blocked = [each for each in _requests_in(message) if self._offer.is_remote or each["method"] in MULTI_ROUND]
         if blocked and (missing := self._ring.missing):
             if type(message) is list:
                 raise HttpError(403, f"Add your own {missing[0]} at {self._caller.account_page}.", code=Code.REFUSED)
@@ -239,3 +237,7 @@ class Visit:
 
         process.channel.challenge = challenge
         self._team.processes.start(process, self._ring.suppliers if self._ring else {})
+
+
+def _requests_in(message: Json) -> list[Object]:
+    return [part for part in (message if type(message) is list else [message]) if "method" in part and "id" in part]
