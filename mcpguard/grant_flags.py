@@ -1,7 +1,6 @@
 """One grant, as it is typed after `mcpguard allow NAME`."""
 
 import os
-import re
 import shlex
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
@@ -10,11 +9,12 @@ from mcpguard.errors import UsageError
 from mcpguard.grants import Grants, parse_login
 from mcpguard.network.hosts import HostGrant
 from mcpguard.paths import is_under
+from mcpguard.regexes import lazy_re
 
 KINDS = ("read", "write", "net", "env", "login", "profile")
 PATH_KINDS = ("read", "write")
 
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
+_VARIABLE = lazy_re(r"[A-Za-z_][A-Za-z0-9_.-]*")
 
 
 class GrantFlag(NamedTuple):

@@ -4,9 +4,11 @@ import re
 import time
 import unicodedata
 
+from mcpguard.regexes import lazy_re
+
 _JOINERS = "\u200c\u200d"  # Persian words and emoji sequences need them
-_SELECTOR = re.compile("[\U000e0100-\U000e01ef]")  # variation selectors can carry hidden bytes
-_NOT_PLAIN = re.compile("[^ -~]+")
+_SELECTOR = lazy_re("[\U000e0100-\U000e01ef]")  # variation selectors can carry hidden bytes
+_NOT_PLAIN = lazy_re("[^ -~]+")
 
 
 def printable(text: str, *, keep: str = "") -> str:

@@ -106,6 +106,6 @@ def _origin(command: ServerCommand, program: Program) -> str:
         places = [line.cwd, *map(line.absolute, line.environ.get("PYTHONPATH", "").split(os.pathsep))]
         files = (os.path.join(place, name) for place in places for name in (top, f"{top}.py"))
         return next(filter(os.path.exists, files), program.argv[0])
-    if entry.index is None and is_interpreter(line.name):
+    if entry.position is None and is_interpreter(line.name):
         return f"{line.cwd} {line.name} {hashlib.sha256(ascii(line.words).encode()).hexdigest()[:12]}"
     return ""

@@ -14,7 +14,8 @@ from urllib.parse import unquote_to_bytes
 
 from mcpguard.detect.engines import Anchors
 from mcpguard.detect.findings import Hit
-from mcpguard.detect.search import Places, lazy_re, run_end, windows
+from mcpguard.detect.search import Places, run_end, windows
+from mcpguard.regexes import lazy_re
 
 _DIGITS = string.ascii_uppercase + string.ascii_lowercase + string.digits + "+/"
 _ALPHABET = _DIGITS.encode()

@@ -2,8 +2,9 @@
 
 from mcpguard.detect.findings import Json
 from mcpguard.detect.folding import fold
-from mcpguard.detect.search import Regex, lazy_re, utf8
+from mcpguard.detect.search import Regex, utf8
 from mcpguard.detect.secrets.names import Sense, sense
+from mcpguard.regexes import lazy_re
 
 
 def _words(pattern: str) -> Regex:

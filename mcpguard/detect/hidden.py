@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from mcpguard.detect.detector import Detector, Probe
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Regex, lazy_re
+from mcpguard.detect.search import Places, Regex
+from mcpguard.regexes import lazy_re
 
 _TAG = r"\xf3\xa0[\x80\x81][\x80-\xbf]"
 _SELECTOR = r"(?:\xef\xb8[\x80-\x8f]|\xf3\xa0[\x84-\x87][\x80-\xbf])"

@@ -10,7 +10,8 @@ import jiter
 import msgspec
 
 from mcpguard.detect.findings import Hit, Json
-from mcpguard.detect.search import Span, lazy_re, utf8
+from mcpguard.detect.search import Span, utf8
+from mcpguard.regexes import lazy_re
 
 _OPENING = lazy_re(rb'[\[{][\s\[{]{0,200}+"')
 _LONGEST_INTRODUCTION = 500

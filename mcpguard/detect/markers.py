@@ -10,7 +10,8 @@ from functools import lru_cache
 
 from mcpguard.detect.detector import Detector
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, lazy_re
+from mcpguard.detect.search import Places
+from mcpguard.regexes import lazy_re
 
 _MARKER = lazy_re(rb"\[REDACTED:[a-z0-9-]{1,64}:([0-9a-f]{10})([0-9a-f]{6})\]")
 _NOT_IN_KIND = lazy_re(r"[^a-z0-9]+")

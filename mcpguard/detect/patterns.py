@@ -7,9 +7,10 @@ import re2
 from mcpguard.detect import encodings
 from mcpguard.detect.detector import Detector, MemberHit
 from mcpguard.detect.findings import Category, Hit, Json, Path
-from mcpguard.detect.search import Places, lazy_re, utf8
+from mcpguard.detect.search import Places, utf8
 from mcpguard.detect.tree import Tree
 from mcpguard.errors import UsageError
+from mcpguard.regexes import lazy_re
 
 _TIED_TO_AN_END = lazy_re(r"(?<!\[)\^|\$|\\[Az]")
 _ENCODED_FIELDS = frozenset({"blob", "data"})

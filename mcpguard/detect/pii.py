@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from mcpguard.detect import encodings
 from mcpguard.detect.detector import Detector, MemberHit
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Regex, lazy_re
+from mcpguard.detect.search import Places, Regex
 from mcpguard.detect.tree import Tree
+from mcpguard.regexes import lazy_re
 
 _CARD = Regex(r"\b[2-6]\d{3}(?:\d{9,15}|(?:[ -]\d{4}){3}|[ -]\d{6}[ -]\d{4,5})\b")
 _ISSUER = lazy_re(

@@ -7,7 +7,7 @@ matches, where nothing can backtrack and RE2's wrapper would cost more than the 
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, AnyStr, cast
+from typing import Any
 
 import re2
 
@@ -42,20 +42,6 @@ class Regex:
                     match = regex.match(text, match.start()) or match
                 yield match
                 position = match.end()
-
-
-class _Lazy:
-    def __init__(self, pattern: Any, flags: int) -> None:
-        self._arguments = pattern, flags
-
-    def __getattr__(self, method: str) -> Any:
-        setattr(self, method, bound := getattr(re.compile(*self._arguments), method))
-        return bound
-
-
-def lazy_re(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
-    """`re.compile`, put off until the first use. All of them together would add 15 ms to every start."""
-    return cast(re.Pattern[AnyStr], _Lazy(pattern, flags))
 
 
 def windows(places: Places, before: int, after: int, size: int) -> Iterator[Span]:

@@ -183,7 +183,7 @@ def missing_program(launch: Launch) -> str | None:
     if "\0" in line.words[0] or not any(on_path(line)):
         what = "program" if guard_line_of(line.words) is None else "guard"
         return f"its {what}, {line.words[0]}, is not installed"
-    script = entry_point(line).index
+    script = entry_point(line).position
     is_missing = (
         script
         and line.words[script].endswith(SCRIPT_SUFFIXES)

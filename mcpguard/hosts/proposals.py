@@ -127,7 +127,9 @@ def recognise(entry: ServerEntry, *, recipes: bool = True) -> Server:
     if command.refusal:
         raise Unsupported(str(command.refusal).rstrip("."))
     runs = command.runs
-    arguments = runs.arguments if isinstance(runs, PackageCommand) else runs.words[(entry_point(runs).index or 0) + 1 :]
+    arguments = (
+        runs.arguments if isinstance(runs, PackageCommand) else runs.words[(entry_point(runs).position or 0) + 1 :]
+    )
     unconfinable = None if sys.platform == "linux" else "the sandbox needs Linux"
     return Server(
         command.identity.source, arguments, recipe_for(command.identity) if recipes else None, variables, unconfinable

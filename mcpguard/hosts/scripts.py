@@ -48,7 +48,7 @@ def _script(line: CommandLine) -> tuple[str, bool]:
     """The script's text without its comments, and whether a shell runs it."""
     if (inline := shell_script(line)) is not None:
         return inline, True
-    index = entry_point(line).index
+    index = entry_point(line).position
     with suppress(OSError, ValueError):
         path = line.absolute(line.words[index]) if index else next(on_path(line), "")
         if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_SCRIPT:

@@ -4,35 +4,36 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from mcpguard.regexes import lazy_re
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh"})
 NODE_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
 SCRIPT_SUFFIXES = (".py", ".pyz", ".sh", ".rb", ".pl", ".php", ".jar", ".dll", *NODE_SUFFIXES)
 
-_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+_PYTHON = lazy_re(r"(python|pypy)[\d.]*t?")
 _OTHER_INTERPRETERS = frozenset({"bun", "deno", "ruby", "perl", "php", "java", "dotnet"})
 _RUNNERS = _OTHER_INTERPRETERS | {"tsx", "ts-node"}
 _NODE_VALUE_FLAGS = frozenset(
     {"-r", "--require", "--import", "--loader", "--experimental-loader", "--env-file", "-C", "--conditions", "--title"}
 )
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-_BUILTIN = re.compile(r"[.:]|command|echo|eval|exec|exit|export|kill|pwd|read|set|source|time|trap|type|ulimit|umask")
-_HOME = re.compile(r"\$HOME\b|\$\{HOME\}")
-_SHELL_PIECE = re.compile(
+_ASSIGNMENT = lazy_re(r"[A-Za-z_]\w*=")
+_BUILTIN = lazy_re(r"[.:]|command|echo|eval|exec|exit|export|kill|pwd|read|set|source|time|trap|type|ulimit|umask")
+_HOME = lazy_re(r"\$HOME\b|\$\{HOME\}")
+_SHELL_PIECE = lazy_re(
     r"""(?P<gap>[ \t]+|\\\n)|(?P<end>&&|[;\n])|(?P<operator>[|&()<>])|'(?P<single>[^']*)'"""
     r"""|"(?P<double>(?:[^"\\]|\\.)*+)"|\\(?P<escaped>.)|(?P<bare>[^ \t\n;|&()<>'"\\]+)|(?P<stray>.)""",
     re.DOTALL,
 )
 
 
-@dataclass(frozen=True)
-class CommandLine:
+class CommandLine(NamedTuple):
     """A command, with the variables and the working directory that its wrappers give it."""
 
     words: tuple[str, ...]
-    env: Mapping[str, str] = field(default_factory=dict)
-    cwd: str = field(default_factory=os.getcwd)
+    env: Mapping[str, str]
+    cwd: str
 
     @property
     def name(self) -> str:
@@ -46,20 +47,19 @@ class CommandLine:
         return os.path.normpath(os.path.join(self.cwd, path))
 
     def with_words(self, words: Sequence[str]) -> "CommandLine":
-        return replace(self, words=tuple(words))
+        return self._replace(words=tuple(words))
 
     def with_variable(self, name: str, value: str) -> "CommandLine":
-        return replace(self, env={**self.env, name: value})
+        return self._replace(env={**self.env, name: value})
 
     def with_path_first(self, programs: str) -> "CommandLine":
         return self.with_variable("PATH", f"{programs}:{self.environ.get('PATH', os.defpath)}")
 
 
-@dataclass(frozen=True)
-class EntryPoint:
-    """What an interpreter is told to run: the script at `words[index]`, or a Python module."""
+class EntryPoint(NamedTuple):
+    """What an interpreter is told to run: the script at `words[position]`, or a Python module."""
 
-    index: int | None = None
+    position: int | None = None
     module: str | None = None
 
 
@@ -97,10 +97,10 @@ def reads_profile(line: CommandLine) -> bool:
 
 def shell_commands(line: CommandLine, script: str) -> Iterator[CommandLine]:
     """Each command of a script, after the `cd`, `export` and `source activate` that come before it."""
-    for words in _split(script)[0]:
+    for words in _split(script)[0] if script else ():
         match words:
             case ["cd", folder]:
-                line = replace(line, cwd=line.absolute(folder))
+                line = line._replace(cwd=line.absolute(folder))
             case ["source" | ".", file] if file.endswith("bin/activate"):
                 line = line.with_path_first(os.path.dirname(line.absolute(file)))
             case ["export", *assignments] if all(map(_ASSIGNMENT.match, assignments)):
@@ -157,7 +157,7 @@ def _inside_env(line: CommandLine) -> CommandLine | None:
     words = line.words[1:]
     while words and words[0].startswith("-"):
         if words[0] in ("-C", "--chdir") and len(words) > 1:
-            line, words = replace(line, cwd=line.absolute(words[1])), words[2:]
+            line, words = line._replace(cwd=line.absolute(words[1])), words[2:]
         elif words[0] == "-S" and len(words) > 1:
             words = (*words[1].split(), *words[2:])
         elif words[0] == "--":

@@ -20,10 +20,11 @@ from mcpguard.launch.command_line import (
 from mcpguard.launch.packages import launchers
 from mcpguard.launch.packages.request import PackageCommand
 from mcpguard.launch.runtimes.shims import locate, on_path
+from mcpguard.regexes import lazy_re
 
 _GENERIC_NAMES = frozenset({"", "index", "main", "__main__", "cli", "dist", "build", "out", "src", "lib", "bin"})
 _CONTAINER_ENGINES = ("docker", "podman", "nerdctl", "docker-compose")
-_DOCKER_FLAG_WITHOUT_VALUE = re.compile(
+_DOCKER_FLAG_WITHOUT_VALUE = lazy_re(
     r"-[dit]+|--(rm|init|interactive|tty|detach|privileged|read-only|quiet)|-[qP]|-.*=.*|-[a-z].+"
 )
 
@@ -132,9 +133,9 @@ def _identify_package(runs: PackageCommand) -> Identity:
 
 def _identify_script(line: CommandLine) -> Identity | None:
     entry = entry_point(line)
-    if entry.index is None:
+    if entry.position is None:
         return Identity(entry.module, "program", entry.module) if entry.module else None
-    path = line.absolute(line.words[entry.index])
+    path = line.absolute(line.words[entry.position])
     # Nearly every Node server is a dist/index.js, so the name is the last part of the path that is not generic.
     parts = reversed(os.path.splitext(path)[0].split("/"))
     return Identity(next((part for part in parts if part not in _GENERIC_NAMES), "server"), "program", path)

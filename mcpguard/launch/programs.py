@@ -54,7 +54,7 @@ def resolve_program(
         line, version = installed
         identity = identity._replace(version=version)
     elif not confined:
-        return Program((locate(CommandLine(identity.command)), *identity.command[1:]), identity)
+        return Program((locate(CommandLine(identity.command, {}, os.getcwd())), *identity.command[1:]), identity)
 
     access.env |= {name: value for name, value in line.env.items() if name != "PATH"}
     for folder in os.get_exec_path(line.environ):

@@ -1,6 +1,5 @@
 """Host names, addresses and their scopes, and the patterns that grants, ceilings and `host` matchers are written in."""
 
-import re
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property, lru_cache
@@ -8,6 +7,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 from typing import NamedTuple, Self
 
 from mcpguard.errors import UsageError
+from mcpguard.regexes import lazy_re
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
@@ -16,8 +16,8 @@ WEB_PORTS = frozenset({80, 443})
 LOOPBACK: tuple[Address, ...] = (IPv4Address("127.0.0.1"), IPv6Address("::1"))
 MAX_NAME_LENGTH = 253
 
-_HOST_AND_PORT = re.compile(r"(?:\[(?P<address>[^\]]+)\]|(?P<name>[^:]+))(?::(?P<port>\d{1,5}|\*))?")
-_NAME = re.compile(r"([a-z0-9_-]{1,63}\.){0,127}[a-z_][a-z0-9_-]{0,62}")
+_HOST_AND_PORT = lazy_re(r"(?:\[(?P<address>[^\]]+)\]|(?P<name>[^:]+))(?::(?P<port>\d{1,5}|\*))?")
+_NAME = lazy_re(r"([a-z0-9_-]{1,63}\.){0,127}[a-z_][a-z0-9_-]{0,62}")
 # Cloud metadata services that sit outside 169.254.0.0/16, and hand out credentials all the same.
 _METADATA = frozenset(map(ip_address, ["fd00:ec2::254", "fd20:ce::254", "100.100.100.200", "168.63.129.16"]))
 _NAT64 = ip_network("64:ff9b::/96")

@@ -10,7 +10,6 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,22 +17,23 @@ from typing import TYPE_CHECKING, Any
 from mcpguard import folders
 from mcpguard.identity import Identity
 from mcpguard.policy.load.sources import PolicyFile, shipped_names
+from mcpguard.regexes import lazy_re
 
 if TYPE_CHECKING:
     from mcpguard.policy.engine import Policy
     from mcpguard.policy.load import schema
 
 _KINDS = ("npm", "pypi", "program")
-_INSTALLED_PACKAGE = re.compile(r".*/node_modules/((?:@[^/]+/)?[^/.][^/]*)/")
+_INSTALLED_PACKAGE = lazy_re(r".*/node_modules/((?:@[^/]+/)?[^/.][^/]*)/")
 
 Index = dict[str, dict[str, Any]]
 """For each kind of server, the name of each package's or program's recipe. Under `quirks`, each recipe's quirks."""
 
 
-@dataclass(frozen=True)
 class Recipe:
-    name: str
-    """What follows `-p`."""
+    def __init__(self, name: str) -> None:
+        self.name = name
+        """What follows `-p`."""
 
     @cached_property
     def policy(self) -> schema.File:

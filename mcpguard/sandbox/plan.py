@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from mcpguard.errors import GuardError, UsageError
 from mcpguard.grants import Grants
 from mcpguard.network import settings as network
 from mcpguard.paths import is_under, trace
+from mcpguard.regexes import lazy_re
 from mcpguard.sandbox import homes, protect
 from mcpguard.sandbox.environment import CleanEnvironment, clean_environment
 from mcpguard.sandbox.profile import Profile, load_profile
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _KERNEL_SETTINGS = ("/proc", "/sys")
 _GLOBAL_NPM_SETTINGS = ("/usr/etc/npmrc", "/usr/local/etc/npmrc")  # the one secret that is often kept under /usr
-_FILE_URL = re.compile(r"\A(?:file:(?://)?|(?:sqlite|duckdb)[\w+]*:/{0,3})([^?]*).*")
+_FILE_URL = lazy_re(r"\A(?:file:(?://)?|(?:sqlite|duckdb)[\w+]*:/{0,3})([^?]*).*")
 
 
 class ResourceLimits(NamedTuple):

@@ -21,7 +21,7 @@ from tests.launch.support import write
 
 
 def line(text):
-    return CommandLine(tuple(shlex.split(text)), cwd="/project")
+    return CommandLine(tuple(shlex.split(text)), {}, cwd="/project")
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ def test_any_line_has_an_identity_or_a_clear_error(launcher, words):
     st.lists(known | texts),
 )
 def test_the_servers_arguments_are_never_read_as_the_launchers(launcher, arguments):
-    launch = launchers.parse(CommandLine((*launcher.split(), "server", *arguments)))
+    launch = launchers.parse(CommandLine((*launcher.split(), "server", *arguments), {}, "/project"))
     assert (launch.request.specs, launch.request.options) == (("server",), ())
     assert list(launch.arguments) == arguments
 
@@ -183,14 +183,14 @@ def test_the_servers_arguments_are_never_read_as_the_launchers(launcher, argumen
 @given(st.sampled_from(["npx -p", "uvx --with", "uvx --from", "pipx run --spec"]), texts)
 def test_no_package_becomes_a_flag_or_a_local_path(launcher, spec):
     with contextlib.suppress(UsageError):
-        request = launchers.parse(CommandLine((*launcher.split(), spec, "server"))).request
+        request = launchers.parse(CommandLine((*launcher.split(), spec, "server"), {}, "/project")).request
         assert all(spec[0] not in "-./~" for spec in request.specs)
 
 
 @given(st.text("ab '\"\\$~/;&#*=\n{}!", max_size=10))
 def test_a_script_that_is_unwrapped_means_what_it_means_to_the_shell(text):
     script = f"printf '<%s>' x {text}"
-    inner = unwrap(CommandLine(("sh", "-c", script)))
+    inner = unwrap(CommandLine(("sh", "-c", script), {}, "/project"))
     if inner.name == "printf":
         by_shell = subprocess.run(["sh", "-c", script], capture_output=True, text=True).stdout
         assert by_shell == "".join(f"<{word}>" for word in inner.words[2:])

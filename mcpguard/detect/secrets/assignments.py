@@ -8,7 +8,7 @@ from string import ascii_letters, digits
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Hit
-from mcpguard.detect.search import Places, Regex, lazy_re, line_before, run_end
+from mcpguard.detect.search import Places, Regex, line_before, run_end
 from mcpguard.detect.secrets import handouts
 from mcpguard.detect.secrets.names import (
     FOREIGN_KEY,
@@ -30,6 +30,7 @@ from mcpguard.detect.secrets.values import (
     looks_random,
     secret_hit,
 )
+from mcpguard.regexes import lazy_re
 
 _PASSWORD = (
     r"pass(?:w(?:or)?d|phrase|code)?|pwd?|psw|psk|mdp|masterauth|mnemonic|(?:seed|recovery)[_ -]?(?:phrase|code)"

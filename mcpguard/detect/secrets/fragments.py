@@ -9,9 +9,10 @@ from functools import lru_cache
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Hit, Json
-from mcpguard.detect.search import Places, Span, lazy_re
+from mcpguard.detect.search import Places, Span
 from mcpguard.detect.secrets import structure
 from mcpguard.detect.tree import Tree
+from mcpguard.regexes import lazy_re
 
 _IS = r"""["']? ?: ?["']?"""
 _TELLING = r"(?i:pass(?:word|wd)?|pwd|secret|token|api_?key|_key|cookie|authorization)"

@@ -6,10 +6,11 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from mcpguard.detect.detector import Detector
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Regex, lazy_re, utf8
+from mcpguard.detect.search import Places, Regex, utf8
 from mcpguard.detect.secrets import assignments
 from mcpguard.detect.secrets.names import Sense, sense
 from mcpguard.detect.secrets.values import Verdict, is_qualified_secret, is_setting, judge, looks_random
+from mcpguard.regexes import lazy_re
 
 KIND = "given-secret"
 

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from mcpguard.detect import encodings
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, lazy_re, line_before, run_end
+from mcpguard.detect.search import Places, line_before, run_end
 from mcpguard.detect.secrets.names import Sense, sense
+from mcpguard.regexes import lazy_re
 
 KIND = "handed-out"
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Regex, lazy_re
+from mcpguard.detect.search import Places, Regex
 from mcpguard.detect.secrets.names import Sense, sense
 from mcpguard.detect.secrets.values import Verdict, judge, judge_cookie, judge_login, looks_like_key, secret_hit
+from mcpguard.regexes import lazy_re
 
 
 def _probe(kind: str, anchor: str, pattern: str, verdict_on: Callable[[bytes, bytes], Verdict]) -> Probe:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mcpguard.detect.detector import MemberHit
 from mcpguard.detect.findings import Json
-from mcpguard.detect.search import lazy_re, utf8
+from mcpguard.detect.search import utf8
 from mcpguard.detect.secrets import handouts, logins
 from mcpguard.detect.secrets.names import Sense, is_paging, sense
 from mcpguard.detect.secrets.values import (
@@ -16,6 +16,7 @@ from mcpguard.detect.secrets.values import (
     judge_cookie,
     secret_hit,
 )
+from mcpguard.regexes import lazy_re
 
 
 def spellings(names: str) -> frozenset[str]:

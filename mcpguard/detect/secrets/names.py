@@ -6,7 +6,7 @@ from enum import IntEnum
 from functools import lru_cache
 from itertools import islice
 
-from mcpguard.detect.search import lazy_re
+from mcpguard.regexes import lazy_re
 
 
 class Sense(IntEnum):

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Hit
-from mcpguard.detect.search import Places, Regex, lazy_re, line_before
+from mcpguard.detect.search import Places, Regex, line_before
 from mcpguard.detect.secrets import handouts
 from mcpguard.detect.secrets.names import FOREIGN_PASSWORD, Sense, is_about_a_secret, sense
 from mcpguard.detect.secrets.values import Verdict, has_digit, is_uuid, judge, looks_random, secret_hit
+from mcpguard.regexes import lazy_re
 
 _PASSWORD = r"passw(?:or)?d|passphrase|passcode|storepass|requirepass|(?:\b|bind|root)pw\b"
 _LOGIN = r"credentials|\bcreds|log ?in|sign in|plainauth|anmeld|identifiants"

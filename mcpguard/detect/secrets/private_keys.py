@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Regex, lazy_re, run_end
+from mcpguard.detect.search import Places, Regex, run_end
+from mcpguard.regexes import lazy_re
 
 # A key's lines may be parted by real or escaped line breaks, or be the strings of a list or of source code.
 _BREAK = r"""(?:[\s"',+>#*]|\\+[nrt"]|<br/?>)"""

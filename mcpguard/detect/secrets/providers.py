@@ -7,9 +7,10 @@ from string import ascii_letters, digits
 from mcpguard.detect import encodings
 from mcpguard.detect.detector import Detector, Probe
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import Places, Regex, lazy_re
+from mcpguard.detect.search import Places, Regex
 from mcpguard.detect.secrets import handouts, kingfisher
 from mcpguard.detect.secrets.values import is_publishable, looks_like_key
+from mcpguard.regexes import lazy_re
 
 # The endings of the names of Kingfisher's rules for what goes with a key, or is meant to be published.
 _NOT_SECRET = (

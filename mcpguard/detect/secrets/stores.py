@@ -6,7 +6,7 @@ from itertools import chain
 from mcpguard.detect import json_text
 from mcpguard.detect.detector import MemberHit
 from mcpguard.detect.findings import Category, Hit, Json
-from mcpguard.detect.search import lazy_re, utf8
+from mcpguard.detect.search import utf8
 from mcpguard.detect.secrets import members
 from mcpguard.detect.secrets.members import VALUE_KEYS, spellings
 from mcpguard.detect.secrets.names import Sense, sense
@@ -14,6 +14,7 @@ from mcpguard.detect.secrets.values import (
     SAMPLE,
 )
 from mcpguard.detect.tree import Object, Tree
+from mcpguard.regexes import lazy_re
 
 PATH_KEYS = spellings("path file filename file_path filePath")
 _SETTING_KEY = lazy_re(r"(?i)(?:host|port|user|name|region|engine|url|endpoint|bucket|database|db|id|email|_at|time)$")

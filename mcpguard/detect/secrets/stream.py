@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 
 from mcpguard.detect.markers import marker
-from mcpguard.detect.search import lazy_re
 from mcpguard.detect.secrets.private_keys import MOST_LINES
+from mcpguard.regexes import lazy_re
 
 _KEY_OPENS = lazy_re(r"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY|Private-Lines: ")
 _KEY_CLOSES = lazy_re(r"END [A-Z0-9 ]{0,20}PRIVATE KEY|Private-MAC: ")

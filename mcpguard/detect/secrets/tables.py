@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from mcpguard.detect.detector import Probe
 from mcpguard.detect.findings import Hit
-from mcpguard.detect.search import Places, Span, lazy_re, line_before
+from mcpguard.detect.search import Places, Span, line_before
 from mcpguard.detect.secrets.names import FOREIGN_PASSWORD, Sense, sense, sense_of_plural
 from mcpguard.detect.secrets.values import has_digit, is_uuid, judge_cell, secret_hit
+from mcpguard.regexes import lazy_re
 
 _TELLING = (
     r"(?:pass(?:w(?:or)?d|phrase)?|pwd|secret|token|credential|(?:api|access|secret|private)[_ -]?key"

@@ -5,8 +5,8 @@ from enum import IntEnum
 from string import ascii_lowercase, ascii_uppercase, digits
 
 from mcpguard.detect.findings import Category, Hit
-from mcpguard.detect.search import lazy_re
 from mcpguard.detect.secrets.names import Sense, sense, sense_of_plural
+from mcpguard.regexes import lazy_re
 
 SAMPLE = 256  # a value is judged by this many bytes, which bounds every pattern here
 MOST_DOUBTFUL = 16  # more random values than this under plain `key` are the ids of a listing

@@ -34,7 +34,7 @@ def installed_command(
     if found is None:
         return None
     line, version = found
-    line = replace(line, env=variables | {k: v for k, v in line.env.items() if not is_registry_setting(k)})
+    line = line._replace(env=variables | {k: v for k, v in line.env.items() if not is_registry_setting(k)})
     return _on_bun(access, wanted, line) if wanted.request.installer == "bun" else line, version
 
 

@@ -10,13 +10,14 @@ from mcpguard.launch.command_line import CommandLine, is_python
 from mcpguard.launch.packages import flags
 from mcpguard.launch.packages.flags import Handling, ParsedFlags
 from mcpguard.launch.packages.request import Installer, PackageCommand, PackageRequest, without_credentials
+from mcpguard.regexes import lazy_re
 
-_NPM_SPEC = re.compile(r"((?:@\w[\w.-]*/)?\w[\w.-]*)(?:@([\w .^~<>=|*+-]*))?", re.ASCII)
-_NPM_URL = re.compile(r"(?:https?://|git\+https?://|github:)\S+|\w[\w.-]*/\w[\w.-]*(#\S+)?", re.ASCII)
-_PYTHON_SPEC = re.compile(
+_NPM_SPEC = lazy_re(r"((?:@\w[\w.-]*/)?\w[\w.-]*)(?:@([\w .^~<>=|*+-]*))?", re.ASCII)
+_NPM_URL = lazy_re(r"(?:https?://|git\+https?://|github:)\S+|\w[\w.-]*/\w[\w.-]*(#\S+)?", re.ASCII)
+_PYTHON_SPEC = lazy_re(
     r"([A-Za-z0-9][\w.-]*) *+(\[[\w ,.-]*\])? *+(?:@([\w.!+-]+)|([<>=!~][\w .,<>=!~*+-]*))?", re.ASCII
 )
-_PYTHON_URL = re.compile(r"(?:[\w.-]+(?:\[[\w ,.-]*\])? *@ *)?(?:git\+)?https?://\S+", re.ASCII)
+_PYTHON_URL = lazy_re(r"(?:[\w.-]+(?:\[[\w ,.-]*\])? *@ *)?(?:git\+)?https?://\S+", re.ASCII)
 _ARCHIVES = (".tgz", ".tar.gz", ".whl", ".zip", ".py")
 
 
@@ -79,7 +80,7 @@ def _node_launch(installer: Installer, line: CommandLine, parsed: ParsedFlags) -
 
 def _uvx(line: CommandLine, words: Sequence[str]) -> PackageCommand:
     parsed = flags.parse("uvx", flags.UVX, words)
-    line = replace(line, cwd=line.absolute(parsed.last("--directory")))
+    line = line._replace(cwd=line.absolute(parsed.last("--directory")))
     launch = _python_launch("uv", line, parsed, parsed.last("--from"))
     isolated = bool(parsed.all("--isolated")) or line.environ.get("UV_ISOLATED", "").lower() in ("1", "true")
     return launch._replace(isolated=isolated, env_files=env_files(line, parsed))

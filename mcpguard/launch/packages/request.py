@@ -1,14 +1,14 @@
 """What a launcher's command line asks for: the packages to install, and the program to run from them."""
 
-import re
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, Self
 
 from mcpguard.launch.command_line import CommandLine
+from mcpguard.regexes import lazy_re
 
 Installer = Literal["npm", "bun", "pnpm", "uv", "pip"]
 
-_URL = re.compile(r"(?<=://)(?:[^/\s]*@)?([^\s?]*+)(?:\?[^\s#]*+)?")
+_URL = lazy_re(r"(?<=://)(?:[^/\s]*@)?([^\s?]*+)(?:\?[^\s#]*+)?")
 
 
 def without_credentials(text: str) -> str:

@@ -26,7 +26,7 @@ def parse(line: CommandLine) -> PackageCommand | None:
     parsed = flags.parse("uv run", flags.UV_RUN, words)
     if not parsed.rest:
         raise UsageError("the uv run line names nothing to run")
-    line = replace(line, cwd=line.absolute(parsed.last("--directory")))
+    line = line._replace(cwd=line.absolute(parsed.last("--directory")))
     command, script = parsed.rest, ""
     if parsed.all("--module"):
         command = ["python", "-m", *command]

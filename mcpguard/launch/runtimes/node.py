@@ -7,9 +7,10 @@ from mcpguard.launch.command_line import NODE_SUFFIXES
 from mcpguard.launch.files import read_json_object, read_start
 from mcpguard.launch.runtimes.access import RuntimeAccess
 from mcpguard.paths import is_under, lineage
+from mcpguard.regexes import lazy_re
 
 _BUILD_FOLDERS = ("dist", "build", "out")
-_RELATIVE_IMPORT = re.compile(r"""(?:from|import|require)[ (]{0,4}["'](\.\.?/[^"'\n\0]{0,255}+)["']""")
+_RELATIVE_IMPORT = lazy_re(r"""(?:from|import|require)[ (]{0,4}["'](\.\.?/[^"'\n\0]{0,255}+)["']""")
 
 
 def outer_modules(path: str) -> str | None:

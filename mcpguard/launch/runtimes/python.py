@@ -9,9 +9,10 @@ from mcpguard.launch.command_line import is_python
 from mcpguard.launch.files import list_folder, read_json_object, read_start
 from mcpguard.launch.runtimes.access import RuntimeAccess
 from mcpguard.paths import is_under
+from mcpguard.regexes import lazy_re
 
-_IMPORT = re.compile(r"^[ \t]*+(?:from[ \t]++([\w.]++)[ \t]++)?import[ \t]++(\([^()]*+|[^\n#;]*+)", re.MULTILINE)
-_MAPPED = re.compile(r": '(/[^'\n]*+)'")
+_IMPORT = lazy_re(r"^[ \t]*+(?:from[ \t]++([\w.]++)[ \t]++)?import[ \t]++(\([^()]*+|[^\n#;]*+)", re.MULTILINE)
+_MAPPED = lazy_re(r": '(/[^'\n]*+)'")
 
 
 def venv_of(interpreter: str) -> str | None:

@@ -4,7 +4,6 @@ Nothing here executes the server's files. `access.py` states how far they are tr
 """
 
 import os
-import re
 
 from mcpguard.errors import GuardError
 from mcpguard.launch.command_line import (
@@ -24,12 +23,13 @@ from mcpguard.launch.runtimes import java, node, python
 from mcpguard.launch.runtimes.access import RuntimeAccess, untrusted_pointer
 from mcpguard.launch.runtimes.shims import locate, on_path, resolve_shim
 from mcpguard.paths import is_under
+from mcpguard.regexes import lazy_re
 
 _ELF = "\x7fELF"
 # A prefix with one of these marks is a runtime's installation. Its `etc` stays closed: it may hold credentials.
 _INSTALLATION_MARKS = ("conda-meta", "include/node", "lib/ruby", "lib/perl5", "lib/modules")
 _INSTALLATION_PARTS = ("bin", "lib", "lib64", "libexec", "ssl", "conf", "release", "share/zoneinfo")
-_SHELL_WORD = re.compile(r"[\w./+@-]+")
+_SHELL_WORD = lazy_re(r"[\w./+@-]+")
 
 
 def resolve_runtime(access: RuntimeAccess, line: CommandLine) -> list[str]:
@@ -38,9 +38,9 @@ def resolve_runtime(access: RuntimeAccess, line: CommandLine) -> list[str]:
     arguments = java.resolve_arguments(access, line) if line.name == "java" else line.words[1:]
     words = [*_add_program(access, program, line), *arguments]
     entry = entry_point(line)
-    if entry.index is not None:
-        script = _script_path(line, line.words[entry.index])
-        words[entry.index - len(line.words)] = script
+    if entry.position is not None:
+        script = _script_path(line, line.words[entry.position])
+        words[entry.position - len(line.words)] = script
         _add_script(access, script, line)
     elif entry.module:
         for folder in (line.cwd, *filter(None, (access.variable("PYTHONPATH") or "").split(":"))):
@@ -67,7 +67,7 @@ def find_program(access: RuntimeAccess, line: CommandLine) -> str:
 
 
 def _has_unknown_script(line: CommandLine) -> bool:
-    index = entry_point(line).index
+    index = entry_point(line).position
     return index is not None and not os.path.exists(line.absolute(line.words[index]))
 
 

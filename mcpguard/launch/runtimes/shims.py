@@ -8,10 +8,11 @@ from mcpguard.errors import GuardError
 from mcpguard.launch.command_line import CommandLine
 from mcpguard.launch.files import list_folder, read_start
 from mcpguard.paths import lineage
+from mcpguard.regexes import lazy_re
 
 # These three share one layout, which is read here: asking them takes longer than starting most servers.
 _VERSION_FILES = {"PYENV": ".python-version", "NODENV": ".node-version", "RBENV": ".ruby-version"}
-_ROOT = re.compile(r'^export (PYENV|NODENV|RBENV)_ROOT="([^"\n]+)"$', re.MULTILINE)
+_ROOT = lazy_re(r'^export (PYENV|NODENV|RBENV)_ROOT="([^"\n]+)"$', re.MULTILINE)
 
 
 def on_path(line: CommandLine) -> Iterator[str]:
@@ -78,7 +79,7 @@ def _ask_manager(manager: str, name: str, cwd: str, is_server_controlled: Callab
     usual = [os.path.expanduser(f"~/.{folder}/bin") for folder in (manager, "local")]
     folders = [each for each in (*os.get_exec_path(), *usual) if os.path.isabs(each) and not is_server_controlled(each)]
     path = {"PATH": ":".join(folders)}
-    program = next(on_path(CommandLine((manager,), path)), None)
+    program = next(on_path(CommandLine((manager,), path, os.getcwd())), None)
     # mise runs commands from a project's settings.
     is_steered = any(
         manager in entry for each in lineage(cwd) if is_server_controlled(each) for entry in list_folder(each)

@@ -40,23 +40,23 @@ class Dispatcher:
         loop: Loop,
         events: Events,
         journal: Journal,
-        listener: int,
         namespaces: Namespaces | None,
         catch_up: Callable[[], None],
     ) -> None:
-        self._loop, self.events, self.journal, self._listener = loop, events, journal, listener
+        self._loop, self.events, self.journal = loop, events, journal
         numbers = walls["filter"]["numbers"]
         self._names = {number: name for name, number in numbers.items()}
         view, umasks, disk = View(walls, namespaces), Umasks(), Disk(walls)
         self.access = access = FileAccess(walls["files"], view, events, catch_up)
         self.sockets = Sockets(walls, events)
         ours = namespaces.own_processes if namespaces else set()
+        self._monitor = ResourceMonitor(walls, loop, ours, disk, stop=self._stop, before_fork=umasks.forget)
         handlers: Handlers = {
             **Opens(walls, view, access, umasks, events, journal).handlers,
             **Entries(view, access, umasks, walls, journal).handlers,
             **Metadata(walls, view, access, journal).handlers,
             **Lookups(walls["files"], view, access, events).handlers,
-            **ResourceMonitor(walls, loop, ours, disk, stop=self._stop, before_fork=umasks.forget).handlers,
+            **self._monitor.handlers,
             **umasks.handlers,
             **disk.handlers,
             **self.sockets.handlers,
@@ -65,10 +65,15 @@ class Dispatcher:
         self.signals = Signals(numbers, list(handlers))
         denied = {name: _refusing(number) for name, number in walls["filter"]["refused"].items()}
         self._handlers = handlers | self.signals.handlers | denied
+
+    def listen(self, listener: int) -> None:
+        """Call this once the server's process exists, with the descriptor on which its calls arrive."""
+        self._listener = listener
+        self._monitor.take_census()
         # From Linux 6.6, we and the caller can take turns on one core, which makes a call several times quicker.
         with contextlib.suppress(OSError):
             fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
-        loop.watch(listener, self._take_call)
+        self._loop.watch(listener, self._take_call)
 
     def close(self) -> None:
         tree.end(None)

@@ -16,10 +16,12 @@ if TYPE_CHECKING:
 class Lifetime:
     """`ours` are the processes below us that are not the server's."""
 
-    def __init__(self, server: int, control: int, ours: set[int]) -> None:
+    _server: int
+
+    def __init__(self, control: int, ours: set[int]) -> None:
         self.loop = loop = Loop()
         self.dispatcher: Dispatcher | None = None
-        self._server, self._control, self._ours = server, control, ours
+        self._control, self._ours = control, ours
         self._waiting = select.poll()
         self._waiting.register(control, select.POLLIN)
         loop.watch(control, lambda _: self.obey_guard())
@@ -28,8 +30,9 @@ class Lifetime:
             loop.on_signal(number, lambda: loop.stop(KILLED))
         loop.post(self._reap)
 
-    def run(self) -> int:
-        """Returns the server's exit status."""
+    def run(self, server: int) -> int:
+        """Takes the server's process id, and returns its exit status."""
+        self._server = server
         try:
             return self.loop.run()
         finally:

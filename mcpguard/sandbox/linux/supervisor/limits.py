@@ -52,8 +52,7 @@ class ResourceMonitor:
         self.handlers: Handlers = dict.fromkeys(("fork", "vfork", "clone"), self._fork)
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-        loop.on_signal(signal.SIGVTALRM, lambda: loop.within(self._pause, self._census))
-        self._census()
+        loop.on_signal(signal.SIGVTALRM, lambda: loop.within(self._pause, self.take_census))
 
     def _fork(self, call: Syscall) -> None:
         may_nest = self._walls["namespaces"]
@@ -69,7 +68,7 @@ class ResourceMonitor:
         self._at_most += 1
         self._before_fork()
         self._forking[call.thread] = time.monotonic()
-        self._loop.within(max(_FORK_SECONDS, self._pause), self._census)
+        self._loop.within(max(_FORK_SECONDS, self._pause), self.take_census)
         call.proceed()
 
     def _count(self) -> set[int]:
@@ -79,7 +78,7 @@ class ResourceMonitor:
         self._at_most = len(members) + len(self._forking)
         return members
 
-    def _census(self) -> None:
+    def take_census(self) -> None:
         started = time.process_time()
         members = self._count()
         for pid in self._tracked.keys() - members:
@@ -97,7 +96,7 @@ class ResourceMonitor:
             self._stop(excess)
         self._pause = (time.process_time() - started) * _CENSUS_SHARE
         if self._forking:
-            self._loop.within(max(_FORK_SECONDS, self._pause), self._census)
+            self._loop.within(max(_FORK_SECONDS, self._pause), self.take_census)
 
     def _is_over_memory(self, statuses: dict[int, dict[bytes, bytes]]) -> bool:
         files = sum({inode: size for pid in statuses for inode, size in _memory_files(pid)}.values())

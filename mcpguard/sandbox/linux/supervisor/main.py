@@ -36,17 +36,18 @@ def main(control: int, events: int, is_confined: int, journal: int, connections:
         if walls:
             walls["connections"] = connections
             namespaces = Namespaces(walls["mounts"]["command"]) if walls["mounts"] else None
-            server, listener = _start_confined(orders, walls, namespaces)
-            lifetime = Lifetime(server, control, namespaces.own_processes if namespaces else set())
+            arrival = _start_confined(orders, walls, namespaces)
+            # Our side is made ready while the server's process confines itself.
+            lifetime = Lifetime(control, namespaces.own_processes if namespaces else set())
             reports = Events(lifetime.loop, events)
             used = Journal(journal, lifetime.loop, lifetime.obey_guard)
-            lifetime.dispatcher = Dispatcher(
-                walls, lifetime.loop, reports, used, listener, namespaces, lifetime.obey_guard
-            )
+            lifetime.dispatcher = Dispatcher(walls, lifetime.loop, reports, used, namespaces, lifetime.obey_guard)
+            server, listener = _wait_for_server(arrival)
+            lifetime.dispatcher.listen(listener)
         else:
-            lifetime = Lifetime(server := _start_unconfined(orders), control, set())
+            server, lifetime = _start_unconfined(orders), Lifetime(control, set())
         _let_go_of_protocol()
-        status = lifetime.run()
+        status = lifetime.run(server)
     except OSError as error:
         _complain(f"the sandbox failed: {error}")
     except Exception as error:  # `finally` would hide a traceback behind the exit
@@ -68,8 +69,8 @@ def _start_unconfined(orders: "Orders") -> int:
     return server
 
 
-def _start_confined(orders: "Orders", walls: "Walls", namespaces: "Namespaces | None") -> tuple[int, int]:
-    """Returns the server's process id, and the descriptor on which its supervised calls arrive."""
+def _start_confined(orders: "Orders", walls: "Walls", namespaces: "Namespaces | None") -> _socket.socket:
+    """Returns at once, with the socket on which the server's process reports when it is confined."""
     ours, theirs = _socket.socketpair()
     ours.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
     if os.fork() == 0:
@@ -79,14 +80,19 @@ def _start_confined(orders: "Orders", walls: "Walls", namespaces: "Namespaces | 
             _complain(f"the sandbox failed: {error}")
         os._exit(channel.WALL_FAILED)
     theirs.close()
-    enclosed = {kind: data for _, kind, data in ours.recvmsg(1, 256, _socket.MSG_CMSG_CLOEXEC)[1]}
+    kernel.drop_privileges()  # we act for the server, so must have no more power than it has
+    return ours
+
+
+def _wait_for_server(arrival: _socket.socket) -> tuple[int, int]:
+    """Returns the server's process id, and the descriptor on which its supervised calls arrive."""
+    enclosed = {kind: data for _, kind, data in arrival.recvmsg(1, 256, _socket.MSG_CMSG_CLOEXEC)[1]}
     if _socket.SCM_RIGHTS not in enclosed:
         raise OSError("the server was not started")
     server, listener = (
         struct.unpack_from("i", enclosed[kind])[0] for kind in (_socket.SCM_CREDENTIALS, _socket.SCM_RIGHTS)
     )
-    ours.close()
-    kernel.drop_privileges()  # we act for the server, so must have no more power than it has
+    arrival.close()
     return server, listener
 
 
