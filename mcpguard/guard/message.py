@@ -19,8 +19,11 @@ LARGE = 2_500_000
 A result of 1 MB stays below this, even when it comes both as text and as structured content.
 """
 
-LARGE_AMONG_PEOPLE = 32_000
-"""The same where other people's sessions share the event loop. A scan of this size takes a millisecond or two."""
+LARGE_AMONG_PEOPLE = 250_000
+"""The same where other people's sessions share the event loop.
+
+Most results stay below this: on threads, a gateway passes a third fewer results of 50 KB a second.
+"""
 
 
 class Direction(StrEnum):

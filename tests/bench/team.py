@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import selectors
 import statistics
 import time
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, chdir, closing
 from pathlib import Path
 
+from mcpguard.guard.message import LARGE_AMONG_PEOPLE
 from tests.bench.harness import print_table, scratch
 from tests.bench.http import HttpConnection
 from tests.bench.loads import answer, source_code
@@ -19,13 +21,14 @@ from tests.gateway.services import Postgres, own_network
 from tests.support import TOOLS
 from tests.transport.harness import PLAIN_SERVER, Serve, listening
 
-PEOPLE, ROUNDS, SECONDS = 20, 5, 1
+PEOPLE, ROUNDS, SECONDS = 20, 31, 0.25
 RULES = "scoped: [{when: {group: interns}, deny: {tool: delete}}, {unless: {scope: work}, deny: {tool: '*'}}]"
 BUDGET = "deny: {tool: budgeted, rate: 100000/s}"
 LONG_SCANS = {
     "10 MB of source code": ["".join(source_code(1_000_000, 10))],
     "2 MB of issues": [json.dumps(answer("issues", 2_000_000), indent=2)],
     "2 MB of secrets": [FILLINGS["secrets"]() * 2],
+    "Secrets, as many as are scanned at once": [FILLINGS["secrets"]()[: LARGE_AMONG_PEOPLE * 9 // 10]],
 }
 
 
@@ -45,6 +48,18 @@ def calls_a_second(connections, tool):
                     else:
                         selector.unregister(key.fileobj)
     return count / (time.perf_counter() - began)
+
+
+def print_rates(contenders):
+    """Short turns in a changing order, each set against mcp-proxy's in its round, since a machine's speed drifts."""
+    generator, names = random.Random(1), list(contenders)
+    rounds = [
+        {name: calls_a_second(*contenders[name]) for name in generator.sample(names, len(names))} for _ in range(ROUNDS)
+    ]
+    rates = {name: statistics.median(each[name] for each in rounds) for name in names}
+    ratios = {name: statistics.median(each[name] / each["mcp-proxy"] for each in rounds) for name in names}
+    rows = [[name, round(rates[name]), ratios[name]] for name in names]
+    print_table([f"{PEOPLE} callers", "Calls a second", "Times mcp-proxy"], rows)
 
 
 def family(pid):
@@ -92,9 +107,8 @@ def main(stack):
     # The checkout is on the server's import path. Started there, it would get a notice in every answer.
     stack.enter_context(chdir(folder))
     issuer, database = stack.enter_context(Issuer()), stack.enter_context(Postgres())
-    (small := folder / "small.json").write_text(
-        json.dumps(dict.fromkeys(["small", "budgeted"], ("The build passed.",)))
-    )
+    brief, listing = ["The build passed."], [json.dumps(answer("issues", 50_000), indent=2)]
+    (small := folder / "small.json").write_text(json.dumps({"small": brief, "budgeted": brief, "issues": listing}))
     (large := folder / "large.json").write_text(json.dumps(LONG_SCANS))
     server = [*PLAIN_SERVER, small]
 
@@ -130,18 +144,17 @@ def main(stack):
     proxy = stack.enter_context(listening(lambda port: [*peer, port, "--", *server]))
     shared = gateway(state=database.url)
     sharing = [person(shared, number) for number in range(PEOPLE)]
+    proxied = [connect(f"{proxy}/mcp/") for _ in range(PEOPLE)]
     contenders = {
-        "mcp-proxy": ([connect(f"{proxy}/mcp/") for _ in range(PEOPLE)], "small"),
+        "mcp-proxy": (proxied, "small"),
         "serve, one token": ([connect(single.url, **single.auth) for _ in range(PEOPLE)], "small"),
         "Gateway": (people, "small"),
         "Gateway, PostgreSQL": (sharing, "small"),
         "Gateway, a budget on every call": (people, "budgeted"),
         "Gateway, PostgreSQL, a budget on every call": (sharing, "budgeted"),
     }
-    rounds = [{name: calls_a_second(*load) for name, load in contenders.items()} for _ in range(ROUNDS)]
-    rates = {name: statistics.median(each[name] for each in rounds) for name in contenders}
-    rows = [[name, round(rate), rate / rates["mcp-proxy"]] for name, rate in rates.items()]
-    print_table([f"{PEOPLE} callers", "Calls a second", "Times mcp-proxy"], rows)
+    print_rates(contenders)
+    print_rates({"mcp-proxy": (proxied, "issues"), "Gateway, results of 50 KB": (people, "issues")})
 
     with_all = megabytes(pid)
     for number in range(PEOPLE):
