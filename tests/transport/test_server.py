@@ -21,6 +21,7 @@ from tests.transport.harness import (
     eventually,
     logs_in,
     messages_of,
+    mirrored,
     notification,
     request,
     text_of,
@@ -130,6 +131,22 @@ def test_hanging_up_cancels_a_modern_call_and_nobody_else_can(serve):
         assert serve.post(notification("notifications/cancelled", requestId=1, _meta=META)).status_code == 202
         assert cancelled() == []
     assert eventually(cancelled) == [1]
+
+
+def test_hanging_up_cancels_a_call_that_has_sent_nothing_yet(serve):
+    serve.post(call(1, "instance", META))
+    silent = call(2, "echo", META, text="slow", pause=600)
+    headers = serve.auth | mirrored(silent) | {"accept": "application/json, text/event-stream"}
+    with pytest.raises(httpx2.ReadTimeout):
+        httpx2.post(serve.url, json=silent, headers=headers, timeout=httpx2.Timeout(60, read=1), trust_env=False)
+    assert eventually(lambda: json.loads(text_of(serve.post(call(3, "cancelled", META)).json()))) == [2]
+
+
+@pytest.mark.parametrize(("pause", "media_type"), [(0.5, "application/json"), (17, "text/event-stream")])
+def test_only_a_long_silence_becomes_a_stream_that_is_kept_alive(serve, pause, media_type):
+    response = serve.post(call(1, "echo", META, text="late", pause=pause))
+    assert (response.headers["content-type"], response.text.startswith(":")) == (media_type, pause > 15)
+    assert [text_of(answer) for answer in messages_of(response)] == ["late"]
 
 
 def test_hanging_up_does_not_cancel_a_legacy_call_but_a_notification_does(serve):
