@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 
+from mcpguard.transport.http_server.team.keys import ASKED
 from tests.gateway.harness import Browser, records
 from tests.gateway.issuer import Api
 from tests.transport.harness import HELLO, eventually, request, text_of
@@ -80,6 +81,17 @@ def test_url_elicitation_offers_the_page(start, issuer, api):
         repeated = pool.submit(alice.ask, message)  # before the key is there
         Browser(gateway.origin, issuer, "alice").store_key("notes", "API_KEY", api.keys["alice"])
         assert json.loads(text_of(repeated.result())) == [["tools/call", ["_meta", "arguments", "name"]]]
+
+
+def test_an_answer_to_our_own_request_for_a_key_never_reaches_the_server(start, issuer, api, era):
+    gateway = start({"notes": {"key": f"API_KEY@{api.host}"}})
+    Browser(gateway.origin, issuer, "alice").store_key("notes", "API_KEY", api.keys["alice"])
+    alice = gateway.agent(issuer.token("alice"), era=era)
+    message = alice.calling("instance")
+    message["params"] |= {"requestState": ASKED, "inputResponses": {ASKED: {"action": "accept"}}}
+    alice.ask(message)
+    heard = alice.call("heard")
+    assert ("arguments" in heard, "inputResponses" in heard) == (True, False)
 
 
 def test_the_page_takes_a_key_only_from_its_signed_in_owner(start, issuer, api):

@@ -36,8 +36,8 @@ class SessionSource(Protocol):
     def stream_lifetime(self) -> float:
         """The seconds for which a subscription may stay open."""
 
-    async def admit(self, message: Json, wire: bytes, session: str | None) -> None:
-        """Comes before `open`, `find` and `shared`."""
+    async def admit(self, message: Json, wire: bytes, session: str | None) -> Json:
+        """Returns the message for the guard, and leaves `message` as it is. Comes before the methods below."""
 
     def open(self, request: Object) -> tuple[str, SessionChannel]: ...
     def find(self, id: str, message: Json) -> SessionChannel: ...
@@ -128,7 +128,9 @@ class Exchange(Struct, frozen=True):
         session = self._headers.get(SESSION_HEADER)
         is_modern = _names_modern(self._headers) or (session is None and _is_stateless(message))
         try:
-            await self._sessions.admit(message, wire, None if is_modern else session)
+            admitted = await self._sessions.admit(message, wire, None if is_modern else session)
+            if admitted is not message:
+                message, wire = admitted, encode(admitted)
             if is_modern:
                 await self._post_modern(message)
             elif session is not None:

@@ -69,8 +69,9 @@ class Sessions:
     def message_limit(self) -> int:
         return self._servers.message_limit
 
-    async def admit(self, message: Json, wire: bytes, session: str | None) -> None:
+    async def admit(self, message: Json, wire: bytes, session: str | None) -> Json:
         self._access.check_message(wire)
+        return message
 
     def open(self, request: Object) -> tuple[str, SessionChannel]:
         return self._start(SessionChannel(Listener()))

@@ -13,7 +13,7 @@ from mcpguard.caller import Caller
 from mcpguard.errors import GuardError
 from mcpguard.policy.decisions import RuleRef
 from mcpguard.protocol import revisions
-from mcpguard.protocol.messages import Code, member, replaced
+from mcpguard.protocol.messages import Code, member, replaced, without
 from mcpguard.protocol.methods import MULTI_ROUND
 from mcpguard.protocol.wire import Json, Object, encode, parse
 from mcpguard.state.people import OwnKeys, SavedSessions
@@ -99,7 +99,7 @@ class Visit:
     def stream_lifetime(self) -> float:
         return self._token.expires - time.time()
 
-    async def admit(self, message: Json, wire: bytes, session: str | None) -> None:
+    async def admit(self, message: Json, wire: bytes, session: str | None) -> Json:
         if self._token.signature in wire:
             raise HttpError(400, "The message holds your access token, which must not reach the server or the log.")
         if not self._team.takes_calls and _requests_in(message):  # an answer or a cancellation helps a call to end
@@ -109,7 +109,7 @@ class Visit:
         except GuardError as error:
             raise HttpError(403, str(error), code=Code.REFUSED) from None
         if not needed:
-            return
+            return message
         self._ring = await self._fresh_ring()
         params = member(message, "params")
         if params.get("requestState") == ASKED:
@@ -122,8 +122,8 @@ class Visit:
             capabilities = self._capabilities(message, session)
             raise ask_for(missing, self._offer.name, str(self._caller.account_page), message, capabilities)
         if params.get("requestState") == ASKED:  # the server never asked this
-            del params["requestState"]
-            params.pop("inputResponses", None)
+            return {**message, "params": without(params, "requestState", "inputResponses")}
+        return message
 
     def open(self, request: Object) -> tuple[str, SessionChannel]:
         id, session = secrets.token_hex(16), Session([])
