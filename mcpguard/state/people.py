@@ -30,7 +30,7 @@ class SharedBudgets:
     def charge(self, budgets: Sequence[str], limits: Mapping[str, Budget]) -> None:
         """Counts again, since another session or replica may have taken the last call meanwhile."""
         store = self._store.charges
-        with store.transaction(about=self._owner, is_durable=False):
+        with store.transaction(about=self._owner):
             for name in budgets:
                 if (limit := limits.get(name)) and self.used(name, limit.within) >= limit.calls:
                     raise GuardError(f"Its budget ({limit.text}) is used up. Try again later.")

@@ -98,9 +98,9 @@ class PostgresStore(Store):
                 raise GuardError(fault) from None
 
     @contextlib.contextmanager
-    def transaction(self, about: str = "", *, is_durable: bool = True) -> Iterator[None]:
+    def transaction(self, about: str = "") -> Iterator[None]:
         with self._lock:
-            self.run("BEGIN" if is_durable else "BEGIN; SET LOCAL synchronous_commit = off")
+            self.run("BEGIN")
             try:
                 self.run("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", f"mcpguard {about}")
                 yield

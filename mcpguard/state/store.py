@@ -124,11 +124,8 @@ class Store:
             connection.execute(f"PRAGMA busy_timeout = {0 if is_locked else _PATIENCE * 1000}")
 
     @contextlib.contextmanager
-    def transaction(self, about: str = "", *, is_durable: bool = True) -> Iterator[None]:
-        """Other guards' transactions wait until the block ends: at least those with the same `about`.
-
-        One that is not durable need not wait for the disk, and a crash of the database's machine may undo it.
-        """
+    def transaction(self, about: str = "") -> Iterator[None]:
+        """Other guards' transactions wait until the block ends: at least those with the same `about`."""
         self.run("BEGIN IMMEDIATE")
         try:
             yield
