@@ -63,7 +63,7 @@ def test_cuts_change_nothing_in_a_stream(parts, places):
 
 
 def test_what_waits_does_not_depend_on_the_key():
-    guesses = [KEY[:6], b"ghp_" + bytes([KEY[4] ^ 32]) + b"a", b"random"]
+    guesses = [KEY[:6], KEY[:4] + (b"b" if KEY[4:5] == b"a" else b"a") + KEY[5:6], b"random"]
     assert {SCRUBBER.scrub_start(b"data: " + guess)[0] for guess in guesses} == {b"data: "}
 
 
