@@ -105,7 +105,12 @@ class BareHost:
 
 def logs_of(account):
     files = sorted((account.home / ".local/state/mcpguard/logs").glob("*.jsonl"), key=os.path.getmtime)
-    return [[json.loads(line) for line in file.read_bytes().splitlines() if line.strip(b"\0 ")] for file in files]
+    return list(map(whole_records, files))
+
+
+def whole_records(file):
+    """A live log may be read in the middle of its last line."""
+    return [json.loads(line) for line in file.read_bytes().split(b"\n")[:-1] if line.strip(b"\0 ")]
 
 
 def eventually(condition, seconds=20):

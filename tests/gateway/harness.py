@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx2
 import yaml
 
+from tests.e2e.hosts import whole_records
 from tests.gateway.issuer import AUDIENCE, CLIENT
 from tests.support import MCPGUARD
 from tests.transport.harness import (
@@ -49,7 +50,7 @@ def certificate(folder):
 
 def records(home):
     """Of all logs under this folder, each with its session's first record as `start`."""
-    sessions = [list(map(json.loads, file.read_text().splitlines())) for file in sorted(Path(home).rglob("*.jsonl"))]
+    sessions = map(whole_records, sorted(Path(home).rglob("*.jsonl")))
     return [record | {"start": session[0]} for session in sessions for record in session]
 
 
