@@ -45,7 +45,8 @@ def main(control: int, events: int, is_confined: int, journal: int, connections:
             server, listener = _wait_for_server(arrival)
             lifetime.dispatcher.listen(listener)
         else:
-            server, lifetime = _start_unconfined(orders), Lifetime(control, set())
+            server = _start_unconfined(orders)
+            lifetime = Lifetime(control, set())
         _let_go_of_protocol()
         status = lifetime.run(server)
     except OSError as error:
